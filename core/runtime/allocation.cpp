@@ -17,12 +17,11 @@ std::optional<unsigned char> fill_byte() {
 
 }  // namespace
 
-bool may_pool(const Context& context) {
-  if (runtime().order.captures.any_open() || context.origin == Context::Origin::kGreen)
-    return false;
+bool driver_may_refuse() {
+  if (runtime().order.captures.any_open()) return true;
   // The cheapest call that fails once a kernel has faulted.
   CUstreamCaptureStatus status{};
-  return driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &status) == CUDA_SUCCESS;
+  return driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &status) != CUDA_SUCCESS;
 }
 
 CUresult allocate_on(Device& device, size_t bytes, CUdeviceptr* address, Forward attempt) {

@@ -10,8 +10,10 @@ inline bool is_poolable(size_t bytes, const Account& account) {
   return bytes > 0 && bytes <= account.total;
 }
 
-// False if cudaMalloc in this context, the current one, must go to the driver for now.
-bool may_pool(const Context& context);
+inline bool has_pools(const Context& context) { return context.origin != Context::Origin::kGreen; }
+
+// A capture is open or a kernel has faulted, so only the driver knows whether cudaMalloc works.
+bool driver_may_refuse();
 
 // `attempt` allocates device memory and admits the block, and may be run several times.
 CUresult allocate_on(Device& device, size_t bytes, CUdeviceptr* address, Forward attempt);

@@ -8,6 +8,15 @@
 namespace gpumem {
 namespace {
 
+CUresult from_new_block(Context& context, size_t bytes, CUdeviceptr* address) {
+  Block* block = nullptr;
+  GPUMEM_TRY(context.cache.create(bytes, block));
+  context.device.account.statistics.misses.add();
+  *address = block->address;
+  admit_new(block, bytes, context.device, &context);
+  return CUDA_SUCCESS;
+}
+
 CUresult from_block_cache(Context& context, size_t bytes, CUdeviceptr* address) {
   Device& device = context.device;
   Block* block = context.cache.reuse(bytes);
@@ -15,15 +24,9 @@ CUresult from_block_cache(Context& context, size_t bytes, CUdeviceptr* address) 
     drain_pending(device);
     block = context.cache.reuse(bytes);
   }
-  if (block != nullptr) {
-    *address = block->address;
-    admit(block, bytes, device, &context);
-    return CUDA_SUCCESS;
-  }
-  GPUMEM_TRY(context.cache.create(bytes, block));
-  device.account.statistics.misses.add();
+  if (block == nullptr) return from_new_block(context, bytes, address);
   *address = block->address;
-  admit_new(block, bytes, device, &context);
+  admit(block, bytes, device, &context);
   return CUDA_SUCCESS;
 }
 
@@ -66,9 +69,15 @@ CUresult allocate_as(Call call, Forward forward, CUdeviceptr* address, size_t by
   Context* context = runtime().current_context();
   if (context == nullptr || address == nullptr || bytes == 0) return forward();
   Device& device = context->device;
-  const bool pooled = is_poolable(bytes, device.account) && may_pool(*context);
+  const Backend backend = is_poolable(bytes, device.account) && has_pools(*context)
+                              ? runtime().settings.backend()
+                              : Backend::kNone;
+  const bool ask_driver = backend != Backend::kNone && driver_may_refuse();
   GPUMEM_TRY(allocate_on(device, bytes, address, [&] {
-    switch (pooled ? runtime().settings.backend() : Backend::kNone) {
+    // The driver gives its own answer, and the block can be cached all the same.
+    if (ask_driver && backend == Backend::kBlockCache)
+      return from_new_block(*context, bytes, address);
+    switch (ask_driver ? Backend::kNone : backend) {
       case Backend::kBlockCache: return from_block_cache(*context, bytes, address);
       case Backend::kArena: return from_arena(*context, bytes, address);
       case Backend::kDriverPool: return from_driver_pool(*context, bytes, address);

@@ -77,6 +77,23 @@ TEST_P(Everywhere, CallsThatAreUnsafeInACaptureFailAsWithoutGpumem) {
   });
 }
 
+// Driver 580 would lose the block if it were given this free; see docs/driver-facts.md.
+TEST(Capture, BlockAllocatedDuringOneIsCachedAfterIt) {
+  const Outcome outcome = scenario({}, [] {
+    CUstream capturing = new_stream();
+    OK(cu.StreamBeginCapture(capturing, CU_STREAM_CAPTURE_MODE_RELAXED));
+    const CUdeviceptr block = device_block(4 * kMiB);
+    end_capture(capturing);
+    CUstream brief = new_stream();
+    OK(cu.MemFreeAsync(block, brief));
+    OK(cu.StreamDestroy(brief));
+    OK(cu.CtxSynchronize());
+    REQUIRE_EQ(device_block(4 * kMiB), block);
+  });
+  EXPECT_EQ(outcome.number("/totals/hits"), 1);
+  EXPECT_EQ(outcome.number("/devices/0/driver/releases"), 0);
+}
+
 TEST(Capture, HousekeepingAndFreesRaceWithCapturesHarmlessly) {
   scenario({"GPUMEM_IDLE_RELEASE=5ms"}, [] {
     std::atomic<bool> done{false};
