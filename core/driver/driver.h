@@ -57,8 +57,10 @@ extern "C" CUresult CUDAAPI cuDeviceGetUuid(CUuuid* uuid, CUdevice device);
   X(cuMemsetD8Async)               \
   X(cuPointerGetAttribute)         \
   X(cuStreamCreate)                \
+  X(cuStreamDestroy)               \
   X(cuStreamGetCtx)                \
   X(cuStreamIsCapturing)           \
+  X(cuStreamQuery)                 \
   X(cuStreamSynchronize)           \
   X(cuStreamWaitEvent)             \
   X(cuThreadExchangeStreamCaptureMode)

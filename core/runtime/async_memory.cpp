@@ -82,6 +82,20 @@ CUresult hold_until_fence(Block* block, StreamHeap& heap, CUstream stream) {
   return CUDA_SUCCESS;
 }
 
+// Leaves the block to the driver.
+CUresult forward_async_free(Block* block, Forward forward, CUstream stream) {
+  const bool whole = block->heap == Heap::kBlockCache || block->heap == Heap::kDriverDevice;
+  GPUMEM_TRY(forward_free(block, Call::kFreeAsync, forward));
+  if (!whole || is_default_stream(stream) || runtime().settings.backend() == Backend::kNone) {
+    return CUDA_SUCCESS;
+  }
+  if (Context* context = context_of(stream)) {
+    runtime().streams.find_or_open(stream, *context);  // So that its destruction is noticed.
+    context->closing_streams.note_free(stream);
+  }
+  return CUDA_SUCCESS;
+}
+
 }  // namespace
 
 CUresult allocate_async(Forward forward, CUdeviceptr* address, size_t bytes, CUstream stream) {
@@ -123,7 +137,7 @@ CUresult free_async(Forward forward, CUdeviceptr address, CUstream stream) {
   if (block == nullptr) return free_unknown(address, already_free, forward);
   if (is_forwarded(block->heap) || block->heap == Heap::kDriverPool ||
       block->heap == Heap::kDriverPoolAsync) {
-    return forward_free(block, Call::kFreeAsync, forward);
+    return forward_async_free(block, forward, stream);
   }
   const StreamState state = state_of(stream);
   if (state.error != CUDA_SUCCESS) return unclaim(block, state.error);
@@ -140,7 +154,7 @@ CUresult free_async(Forward forward, CUdeviceptr address, CUstream stream) {
   }
   if (block->heap == Heap::kBlockCache &&
       (block->marked || device.idle_bytes() + block->size > device.idle_bound())) {
-    return forward_free(block, Call::kFreeAsync, forward);
+    return forward_async_free(block, forward, stream);
   }
   return hold_until_fence(block, *heap, stream);
 }

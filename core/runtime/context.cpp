@@ -50,6 +50,7 @@ void Context::wait_as_far_as_possible() {
 void Context::clear() {
   cache.drop_all();
   for (const auto& pinned : pinned_caches) pinned->drop_all();
+  closing_streams.clear();
   eviction_due = 0;
   const Lock lock(mutex_);
   own_stream_ = nullptr;

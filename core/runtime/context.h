@@ -8,6 +8,7 @@
 #include "core/heaps/block_cache.h"
 #include "core/heaps/stream_heap.h"
 #include "core/order/free_policy.h"
+#include "core/runtime/closing_streams.h"
 
 namespace gpumem {
 
@@ -46,6 +47,7 @@ class Context {
   BlockCache cache;
   std::array<std::unique_ptr<BlockCache>, kPinnedFlagSets> pinned_caches;
   StreamHeap& legacy_stream;
+  ClosingStreams closing_streams{fences.source()};
   Relaxed<Origin> origin;
 
   // Housekeeping found the context busy. The next free waits, and evicts up to this stamp.

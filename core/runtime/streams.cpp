@@ -55,11 +55,15 @@ CUresult destroy_stream(Forward forward, CUstream stream) {
   if (StreamHeap* heap = process.streams.find(stream)) {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     if (process.order.captures.any_open()) driver.cuStreamIsCapturing(stream, &status);
+    const bool capturing = status != CU_STREAM_CAPTURE_STATUS_NONE;
     Stamp stamp = 0;
-    if (!heap->all_retired() && status == CU_STREAM_CAPTURE_STATUS_NONE) {
-      heap->record_fence(stream, stamp);
-    }
+    if (!heap->all_retired() && !capturing) heap->record_fence(stream, stamp);
+    Context* context = process.known_context(heap->context()->handle());
     process.streams.close(stream);
+    if (context != nullptr && context->closing_streams.adopt(stream, capturing)) {
+      context->closing_streams.destroy_finished();
+      return CUDA_SUCCESS;
+    }
   }
   return process.order.captures.end(stream, forward);
 }

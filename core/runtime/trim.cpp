@@ -85,6 +85,10 @@ void for_each_pinned_cache(Visit visit) {
   });
 }
 
+void destroy_finished_streams(Device& device) {
+  for (Context& context : device.contexts) context.closing_streams.destroy_finished();
+}
+
 constexpr auto kAlways = [] { return true; };
 
 }  // namespace
@@ -140,12 +144,14 @@ void trim_to_limit(Device& device) {
 }
 
 void release_without_waiting(Device& device) {
+  destroy_finished_streams(device);
   drain_pending(device);
   for (Context& context : device.contexts) evict_while_idle(context, kEndOfTime, kAlways);
   trim_pool(device, SIZE_MAX);
 }
 
 void tidy(Device& device, Stamp unused_until) {
+  destroy_finished_streams(device);
   drain_pending(device);
   if (unused_until != kNothing) {
     for (Context& context : device.contexts) {

@@ -77,7 +77,6 @@ TEST_P(Everywhere, CallsThatAreUnsafeInACaptureFailAsWithoutGpumem) {
   });
 }
 
-// Driver 580 would lose the block if it were given this free; see docs/driver-facts.md.
 TEST(Capture, BlockAllocatedDuringOneIsCachedAfterIt) {
   const Outcome outcome = scenario({}, [] {
     CUstream capturing = new_stream();

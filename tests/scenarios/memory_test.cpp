@@ -72,6 +72,42 @@ TEST_P(Everywhere, FreedMemoryCountsAsFreeAndCanBeHad) {
       {kKeepAll});
 }
 
+// Without gpumem, driver 580 loses every one of these blocks.
+TEST(Memory, BlockTooLargeToCacheIsNotLostWithTheStreamThatFreedIt) {
+  scenario({"GPUMEM_MAX_CACHED=1M", "GPUMEM_IDLE_RELEASE=50ms"}, [] {
+    constexpr size_t kBytes = 256 * kMiB;
+    const size_t before = free_bytes();
+    for (int round = 0; round < 4; ++round) {
+      CUstream stream = new_stream();
+      const CUdeviceptr block = device_block(kBytes);
+      slow_fill(block, kBytes, round, stream);
+      OK(cu.MemFreeAsync(block, stream));
+      OK(cu.StreamDestroy(stream));
+    }
+    if (sim != nullptr) {
+      REQUIRE(sim->unfinished_work() > 0);
+      sim->step();
+    }
+    REQUIRE(eventually([&] { return free_bytes() + kBytes / 2 > before; }));
+    if (sim != nullptr) REQUIRE(eventually([] { return sim->calls("cuStreamDestroy_v2") == 4; }));
+  });
+}
+
+TEST(Memory, ResetForgetsAStreamThatWasKeptForItsFrees) {
+  scenario({"GPUMEM_MAX_CACHED=1M"}, [] {
+    CUstream stream = new_stream();
+    const CUdeviceptr block = device_block(4 * kMiB);
+    slow_fill(block, 4 * kMiB, 1, stream);
+    OK(cu.MemFreeAsync(block, stream));
+    OK(cu.StreamDestroy(stream));
+    OK(cu.DevicePrimaryCtxReset(0));
+    use_device();
+    stream = new_stream();  // It may have the same handle.
+    gpumem_trim();
+    OK(cu.StreamSynchronize(stream));
+  });
+}
+
 TEST_P(Everywhere, SmallSurvivorsDoNotPinLargeBlocks) {
   run([] {
     const size_t all = free_bytes();

@@ -56,7 +56,8 @@ struct CUmemPoolHandle_st {
     CUdeviceptr address;
     size_t bytes;
     gpusim::Clock freed;
-    bool observed = false;  // Only after a wait for a stream or a context can it be trimmed.
+    bool observed = false;         // Only after a wait for a stream or a context can it be trimmed.
+    CUstream lost_with = nullptr;  // For a cudaMalloc block, the stream that freed it.
   };
   int device = 0;
   std::map<CUmemPool_attribute, uint64_t> attributes;
@@ -173,8 +174,9 @@ CUdeviceptr new_addresses(size_t bytes);
 void drop_addresses(CUdeviceptr address, size_t bytes);
 std::pair<const CUdeviceptr, Allocation>* allocation_at(CUdeviceptr address);
 void release_allocation(CUdeviceptr address);
-void free_to_pool(CUdeviceptr address, const Clock& freed);
+void free_to_pool(CUdeviceptr address, const Clock& freed, CUstream stream = nullptr);
 void trim_pools_after_wait();
+void lose_blocks_freed_on(CUstream stream);
 
 inline void* to_pointer(CUdeviceptr address) {
   return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)

@@ -73,7 +73,7 @@ CUresult device_with_pools(CUdevice ordinal, Device*& device) {
 }  // namespace
 
 // A cudaMalloc block that is freed on a stream lingers in the default pool too.
-void free_to_pool(CUdeviceptr address, const Clock& freed) {
+void free_to_pool(CUdeviceptr address, const Clock& freed, CUstream stream) {
   const Allocation allocation = machine().allocations.extract(address).mapped();
   CUmemoryPool pool = allocation.pool;
   if (pool == nullptr) {
@@ -81,11 +81,21 @@ void free_to_pool(CUdeviceptr address, const Clock& freed) {
     const size_t size = round_up(allocation.bytes, 512);
     return_memory(allocation.device, allocation.footprint - size);
     pool->attributes[CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT] += size;
-    pool->idle.push_back({address, size, freed});
+    pool->idle.push_back({address, size, freed, false, stream});
     return;
   }
   pool->attributes[CU_MEMPOOL_ATTR_USED_MEM_CURRENT] -= allocation.bytes;
   pool->idle.push_back({address, allocation.footprint, freed});
+}
+
+// As driver 580 does when the stream is destroyed before the host has waited for it.
+void lose_blocks_freed_on(CUstream stream) {
+  CUmemPoolHandle_st& pool = machine().devices[stream->context->device].default_pool;
+  std::erase_if(pool.idle, [&](const CUmemPoolHandle_st::Idle& idle) {
+    if (idle.lost_with != stream || idle.observed) return false;
+    pool.attributes[CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT] -= idle.bytes;
+    return true;
+  });
 }
 
 void trim_pools_after_wait() {
@@ -129,7 +139,7 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
               found->second.kind != Allocation::Kind::kPinned);
   if (found->second.kind == Allocation::Kind::kManaged) return CUDA_ERROR_NOT_SUPPORTED;
   stream->clock = next_clock(stream);
-  free_to_pool(address, stream->clock);
+  free_to_pool(address, stream->clock, stream);
   return CUDA_SUCCESS;
 }
 

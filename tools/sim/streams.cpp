@@ -134,6 +134,7 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
 CUresult cuStreamDestroy(CUstream stream) {
   SIM_ENTER_INFALLIBLE();
   SIM_TRY(resolve(stream));
+  lose_blocks_freed_on(stream);
   destroy_stream(stream);
   return CUDA_SUCCESS;
 }
