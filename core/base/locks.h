@@ -21,8 +21,10 @@ namespace gpumem {
 // Paces a retry loop. It ends up sleeping, so that a thread of lower priority can make progress.
 class Backoff {
  public:
+  bool spinning() const { return rounds_ < kSpins; }
   void pause() {
-    if (++rounds_ > kSpins) return std::this_thread::sleep_for(std::chrono::microseconds(20));
+    if (!spinning()) return std::this_thread::sleep_for(std::chrono::microseconds(20));
+    ++rounds_;
 #ifdef __x86_64__
     __builtin_ia32_pause();
 #else
@@ -59,10 +61,16 @@ class GPUMEM_LOCKING(capability("mutex")) SpinLock {
   std::atomic<bool> held_{false};
 };
 
-// For sections that call the driver. None is held while waiting for the device.
+// For sections that call the driver. None is held while waiting for the device, so most end sooner
+// than a sleeping thread could be woken.
 class GPUMEM_LOCKING(capability("mutex")) Mutex {
  public:
-  void lock() GPUMEM_LOCKING(acquire_capability()) { mutex_.lock(); }
+  void lock() GPUMEM_LOCKING(acquire_capability()) {
+    for (Backoff backoff; backoff.spinning(); backoff.pause()) {
+      if (mutex_.try_lock()) return;
+    }
+    mutex_.lock();
+  }
   void unlock() GPUMEM_LOCKING(release_capability()) { mutex_.unlock(); }
 
  private:

@@ -93,6 +93,23 @@ TEST(Capture, BlockAllocatedDuringOneIsCachedAfterIt) {
   EXPECT_EQ(outcome.number("/devices/0/driver/releases"), 0);
 }
 
+TEST(Capture, OutlastsTheEndOfAStreamThatWasKeptForItsFrees) {
+  scenario({"GPUMEM_MAX_CACHED=1M", "GPUMEM_IDLE_RELEASE=20ms"}, [] {
+    std::array<CUstream, 2> streams{};
+    for (CUstream& stream : streams) OK(cu.StreamCreate(&stream, CU_STREAM_DEFAULT));
+    const auto [kept, capturing] = streams;
+    const CUdeviceptr block = device_block(256 * kMiB);
+    const size_t before = free_bytes();
+    slow_fill(block, kMiB, 1, kept);
+    OK(cu.MemFreeAsync(block, kept));
+    OK(cu.StreamDestroy(kept));
+    OK(cu.StreamBeginCapture(capturing, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    if (sim != nullptr) sim->step();
+    REQUIRE(eventually([&] { return free_bytes() > before + 128 * kMiB; }));
+    end_capture(capturing);
+  });
+}
+
 TEST(Capture, HousekeepingAndFreesRaceWithCapturesHarmlessly) {
   scenario({"GPUMEM_IDLE_RELEASE=5ms"}, [] {
     std::atomic<bool> done{false};
