@@ -17,9 +17,9 @@ Block* BlockCache::reuse(size_t bytes) {
   return block;
 }
 
-CUresult BlockCache::create(size_t bytes, Block*& block) {
+CUresult BlockCache::create(size_t bytes, size_t idle_bound, Block*& block) {
   const size_t exact = footprint(bytes);
-  size_t size = size_class(bytes) - exact <= waste_allowance() ? size_class(bytes) : exact;
+  size_t size = size_to_create(bytes, idle_bound);
   CUdeviceptr address = 0;
   const auto allocate = [&] {
     if (heap_ == Heap::kBlockCache) return driver.cuMemAlloc(&address, size);
@@ -108,6 +108,24 @@ void BlockCache::drop(Block* block) {
 
 void BlockCache::drop_all() {
   while (Block* block = take_oldest(kEndOfTime)) drop(block);
+}
+
+// A size that has grown tends to grow again, and is made to miss only once for each doubling.
+// Pinned memory is left out, as its cost is by the byte.
+size_t BlockCache::size_to_create(size_t bytes, size_t idle_bound) {
+  const size_t exact = footprint(bytes);
+  size_t most = exact + waste_allowance();
+  if (exact <= idle_bound) most = std::min(most, idle_bound);
+  const size_t doubling = std::bit_ceil(exact);
+  if (heap_ == Heap::kBlockCache && doubling <= most && has_outgrown(exact)) return doubling;
+  return size_class(bytes) <= most ? size_class(bytes) : exact;
+}
+
+// Whether an idle block is too small for `size`, but by no more than half.
+bool BlockCache::has_outgrown(size_t size) {
+  const Lock lock(lock_);
+  const Block* block = bins_.find(size / 2);
+  return block != nullptr && block->size < size;
 }
 
 // 1% of what is not in use, so that it shrinks as the card fills.

@@ -19,8 +19,9 @@ class BlockCache {
   // An idle block, or null.
   Block* reuse(size_t bytes);
 
-  // A new block in the current context. The caller puts it in the table.
-  CUresult create(size_t bytes, Block*& block);
+  // A new block in the current context. The caller puts it in the table. Rounding does not take it
+  // past `idle_bound`, where it could not be kept.
+  CUresult create(size_t bytes, size_t idle_bound, Block*& block);
 
   // The program has freed the block, whatever becomes of it.
   void note_freed(const Block& block) {
@@ -46,6 +47,8 @@ class BlockCache {
   void drop_all();
 
  private:
+  size_t size_to_create(size_t bytes, size_t idle_bound);
+  bool has_outgrown(size_t size);
   size_t waste_allowance() const;
   Block* take_oldest(Stamp until);
 

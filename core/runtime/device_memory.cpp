@@ -10,7 +10,7 @@ namespace {
 
 CUresult from_new_block(Context& context, size_t bytes, CUdeviceptr* address) {
   Block* block = nullptr;
-  GPUMEM_TRY(context.cache.create(bytes, block));
+  GPUMEM_TRY(context.cache.create(bytes, context.device.idle_bound(), block));
   context.device.account.statistics.misses.add();
   *address = block->address;
   admit_new(block, bytes, context.device, &context);

@@ -3,6 +3,7 @@
 #include "core/runtime/allocation.h"
 #include "core/runtime/bookkeeping.h"
 #include "core/runtime/out_of_memory.h"
+#include "core/runtime/trim.h"
 #include "core/runtime/waiting_free.h"
 
 namespace gpumem {
@@ -15,7 +16,7 @@ CUresult from_cache(Context& context, BlockCache& cache, size_t bytes, void** po
     return CUDA_SUCCESS;
   }
   Block* block = nullptr;
-  GPUMEM_TRY(cache.create(bytes, block));
+  GPUMEM_TRY(cache.create(bytes, pinned_idle_bound(), block));
   runtime().pinned.statistics.misses.add();
   *pointer = to_pointer(block->address);
   admit_new(block, bytes, context.device, &context);
