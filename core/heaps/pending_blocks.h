@@ -28,15 +28,20 @@ class PendingBlocks {
     bytes_ += block->size;
   }
 
-  // Passes each block whose fence has completed to `keep`, under the lock.
-  void drain(FunctionRef<void(Block*)> keep) {
+  // Passes each block whose fence has completed to `take`, under the lock. One for which it
+  // returns false stays, with those behind it.
+  void drain(FunctionRef<bool(Block*)> take) {
     if (bytes_ == 0) return;
     const Lock lock(mutex_);
     for (auto& [timeline, blocks] : queues_) {
       timeline->poll();
       while (!blocks.empty() && blocks.front()->stamp <= timeline->retired()) {
-        bytes_ -= blocks.front()->size;
-        keep(blocks.pop_front());
+        Block* block = blocks.pop_front();
+        bytes_ -= block->size;
+        if (take(block)) continue;
+        bytes_ += block->size;
+        blocks.push_front(block);
+        break;
       }
     }
     drop_empty_queues();

@@ -148,7 +148,15 @@ void keep(Block* block) {
 }
 
 void drain_pending(Device& device) {
-  device.pending.drain([](Block* block) { keep(block); });
+  device.pending.drain([](Block* block) {
+    std::optional<Gate::Pass> alive;
+    // Such a block is freed on a stream of its context, which another thread may be destroying.
+    if (block->heap == Heap::kDriverPool &&
+        !alive.emplace(block->context->fences.source().lifetime))
+      return false;
+    keep(block);
+    return true;
+  });
 }
 
 CUresult sticky_error() {

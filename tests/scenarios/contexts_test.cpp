@@ -33,6 +33,37 @@ TEST_P(Everywhere, ResetDropsTheContextsBlocksAndKeepsAsyncOnes) {
   EXPECT_EQ(outcome.number("/totals/live_blocks"), 0);
 }
 
+// A real driver may crash if the context's streams or events are used meanwhile.
+TEST_P(Everywhere, HousekeepingLeavesAContextAloneWhileItIsReset) {
+  NEEDS(!is("NoPool"));
+  const auto uses = [] {
+    return sim->calls("cuMemFreeAsync") + sim->calls("cuMemFree_v2") + sim->calls("cuEventQuery") +
+           sim->calls("cuStreamSynchronize") + sim->calls("cuCtxRecordEvent");
+  };
+  const Outcome outcome = run(
+      [&] {
+        for (int round = 0; round < (on_gpu() ? 4 : 1); ++round) {
+          CUstream stream = new_stream();
+          const std::array blocks{device_block(kMiB), device_block(4 * kMiB)};
+          for (const CUdeviceptr block : blocks) OK(cu.MemFree(block));
+          OK(cu.CtxSynchronize());
+          if (sim != nullptr) sim->hold(stream);
+          std::thread resetting = start_thread([] { OK(cu.DevicePrimaryCtxReset(0)); });
+          if (sim != nullptr) {
+            REQUIRE(eventually([] { return sim->blocked_threads() > 0; }));
+            const uint64_t before = uses();
+            std::this_thread::sleep_for(std::chrono::milliseconds(60));
+            REQUIRE_EQ(uses(), before);
+            sim->release();
+          }
+          resetting.join();
+          use_device();
+        }
+      },
+      {"GPUMEM_IDLE_RELEASE=200ms"});
+  EXPECT_EQ(outcome.number("/totals/live_blocks"), 0);
+}
+
 TEST_P(Everywhere, OnlyTheLastReleaseEndsThePrimaryContext) {
   const Outcome outcome = run([] {
     CUcontext again = nullptr;
