@@ -1,6 +1,7 @@
 // The bytes and counters of one kind of memory: a device's, or the host's pinned memory.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 
 #include "core/blocks/ledger.h"
@@ -10,12 +11,14 @@
 namespace gpumem {
 
 struct Account {
-  explicit Account(size_t total_bytes) : total(total_bytes) {}
+  explicit Account(size_t total_bytes, size_t limit = SIZE_MAX)
+      : total(total_bytes), usable(std::min(total_bytes, limit)) {}
 
   void add_held(size_t bytes) { raise_to(peak_held, held += bytes); }
   void remove_held(size_t bytes) { held -= bytes; }
 
   const size_t total;
+  const size_t usable;  // Less under GPUMEM_LIMIT.
   Ledger ledger;
   Statistics statistics;
   ShadowCache shadow;

@@ -131,7 +131,7 @@ bool BlockCache::has_outgrown(size_t size) {
 // 1% of what is not in use, so that it shrinks as the card fills.
 size_t BlockCache::waste_allowance() const {
   const size_t in_use = excess(account_.held, account_.cached);
-  return excess(excess(account_.total, in_use) / 100, account_.waste);
+  return excess(excess(account_.usable, in_use) / 100, account_.waste);
 }
 
 Block* BlockCache::take_oldest(Stamp until) {

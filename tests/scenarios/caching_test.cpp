@@ -34,6 +34,14 @@ TEST(Caching, FirstBlockOfItsSizeIsNotDoubled) {
   EXPECT_EQ(outcome.number("/totals/peak_held_bytes"), 18 * kMiB);
 }
 
+TEST(Caching, RoundingDoesNotTakeTheProcessPastItsLimit) {
+  const Outcome outcome = scenario({"GPUMEM_LIMIT=35M"}, [] {
+    OK(cu.MemFree(device_block(18 * kMiB)));
+    device_block(34 * kMiB);
+  });
+  EXPECT_EQ(outcome.number("/devices/0/held_bytes"), 34 * kMiB);
+}
+
 TEST(Caching, RoundingDoesNotMakeABlockTooLargeToCache) {
   const Outcome outcome = scenario({"GPUMEM_MAX_CACHED=34M"}, [] {
     OK(cu.MemFree(device_block(18 * kMiB)));
