@@ -66,9 +66,11 @@ class GPUMEM_LOCKING(capability("mutex")) SpinLock {
 class GPUMEM_LOCKING(capability("mutex")) Mutex {
  public:
   void lock() GPUMEM_LOCKING(acquire_capability()) {
+#ifndef __SANITIZE_THREAD__  // It checks the order of locks only when they are taken by lock().
     for (Backoff backoff; backoff.spinning(); backoff.pause()) {
       if (mutex_.try_lock()) return;
     }
+#endif
     mutex_.lock();
   }
   void unlock() GPUMEM_LOCKING(release_capability()) { mutex_.unlock(); }
