@@ -23,6 +23,10 @@ template <CUresult (*kHandler)(Forward, CUstream)>
 inline constexpr auto on_stream =
     [](Forward forward, CUstream stream, auto... /*rest*/) { return kHandler(forward, stream); };
 
+inline constexpr auto on_create_stream = [](Forward forward, CUstream* stream, auto... /*rest*/) {
+  return create_stream(forward, stream);
+};
+
 template <Reason kReason>
 inline constexpr auto exposes =
     [](Forward forward, auto... /*args*/) { return expose(kReason, forward); };

@@ -214,13 +214,12 @@ CUresult destroy_green_context(Forward forward, CUgreenCtx green) {
   context->wait_as_far_as_possible();  // Its work may outlive it.
   Lifecycle& state = lifecycle();
   const Lock lock(state.mutex);
-  const CUresult result = maybe_end(state, context, ContextEnd::kOnPurpose, forward,
-                                    [](CUresult outcome) { return succeeded(outcome); });
+  const auto destroy = [&]() NO_LOCK_ANALYSIS {
+    return maybe_end(state, context, ContextEnd::kOnPurpose, forward,
+                     [](CUresult result) { return succeeded(result); });
+  };
   const CUdevice ordinal = context->device.properties.ordinal;
-  if (primary_is_inactive(ordinal))
-    release_primary(
-        state, [] { return CUDA_SUCCESS; }, ordinal);
-  return result;
+  return state.retains[ordinal] > 0 ? destroy() : release_primary(state, destroy, ordinal);
 }
 
 CUresult enable_peer_access(Forward forward, CUcontext owner, unsigned /*flags*/) {

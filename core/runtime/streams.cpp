@@ -1,5 +1,6 @@
 #include "core/runtime/streams.h"
 
+#include "core/runtime/out_of_memory.h"
 #include "core/runtime/recording.h"
 #include "core/runtime/trim.h"
 
@@ -43,6 +44,13 @@ StreamHeap* heap_of(CUstream stream) {
   if (StreamHeap* heap = existing_heap(stream)) return heap;
   Context* context = context_of(stream);
   return context == nullptr ? nullptr : &runtime().streams.find_or_open(stream, *context);
+}
+
+CUresult create_stream(Forward forward, const CUstream* stream) {
+  GPUMEM_TRY(retry_in_current_context(forward));
+  // The handle may come from a context that another thread has ended, and is yet to forget.
+  runtime().streams.close(*stream);
+  return CUDA_SUCCESS;
 }
 
 CUresult destroy_stream(Forward forward, CUstream stream) {

@@ -184,6 +184,26 @@ TEST_P(Everywhere, PoolAccessReachesAsyncBlocksAndAPeersStreamMayFreeThem) {
       {kThreeDevices});
 }
 
+TEST(Contexts, NewStreamIsNotTakenForOneThatAResetHasJustDestroyed) {
+  NEEDS_SIMULATOR();
+  scenario({"GPUSIM_DEVICES=2"}, [] {
+    for (int count = 0; count < 8; ++count) {
+      CUstream stream = new_stream();
+      OK(cu.MemFreeAsync(async_block(kKiB, stream), stream));
+    }
+    // These take a while to forget, and the streams come after them.
+    for (int count = 0; count < 20'000; ++count) device_block(512);
+    use_device(1);
+    std::thread resetting([] { OK(cu.DevicePrimaryCtxReset(0)); });
+    while (sim->contexts() > 1) std::this_thread::yield();
+    const CUdeviceptr block = async_block(kKiB, new_stream());
+    resetting.join();
+    int ordinal = 0;
+    OK(cu.PointerGetAttribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, block));
+    REQUIRE_EQ(ordinal, 1);
+  });
+}
+
 TEST(Contexts, PinnedFreeCoversEveryDevice) {
   NEEDS_SIMULATOR();
   scenario({kThreeDevices}, [] {

@@ -127,7 +127,6 @@ TEST(Memory, EveryCallThatRunsOutIsTriedAgainWithTheCachesEmpty) {
                                "cuGraphLaunch",
                                "cuGraphLaunch_ptsz",
                                "cuGraphAddMemAllocNode",
-                               "cuStreamCreateWithPriority",
                                "cuTexObjectCreate",
                                "cuImportExternalMemory"}) {
       cache_most_of_the_card();
@@ -140,6 +139,7 @@ TEST(Memory, EveryCallThatRunsOutIsTriedAgainWithTheCachesEmpty) {
     for (const auto& [symbol, call] : std::vector<std::pair<const char*, Body>>{
              {"cuLaunchKernel", [] { fill(0, 0, 0); }},
              {"cuMemHostAlloc", [] { pinned_block(kKiB); }},
+             {"cuStreamCreate", [] { new_stream(); }},
              {"cuMemAllocManaged", [] {
                 CUdeviceptr block = 0;
                 OK(cu.MemAllocManaged(&block, kKiB, CU_MEM_ATTACH_GLOBAL));

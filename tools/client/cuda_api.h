@@ -13,12 +13,15 @@
   X(CtxDestroy, 4000)                 \
   X(CtxDisablePeerAccess, 4000)       \
   X(CtxEnablePeerAccess, 4000)        \
+  X(CtxFromGreenCtx, 12040)           \
   X(CtxGetCurrent, 4000)              \
   X(CtxSetCurrent, 4000)              \
   X(CtxSynchronize, 2000)             \
+  X(DevResourceGenerateDesc, 12040)   \
   X(DeviceGetAttribute, 2000)         \
   X(DeviceGetCount, 2000)             \
   X(DeviceGetDefaultMemPool, 11020)   \
+  X(DeviceGetDevResource, 12040)      \
   X(DeviceGetName, 2000)              \
   X(DevicePrimaryCtxRelease, 11000)   \
   X(DevicePrimaryCtxReset, 11000)     \
@@ -33,6 +36,8 @@
   X(EventRecord, 2000)                \
   X(EventSynchronize, 2000)           \
   X(GraphDestroy, 10000)              \
+  X(GreenCtxCreate, 12040)            \
+  X(GreenCtxDestroy, 12040)           \
   X(Init, 2000)                       \
   X(IpcGetMemHandle, 4010)            \
   X(LaunchHostFunc, 10000)            \
