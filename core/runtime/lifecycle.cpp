@@ -123,6 +123,7 @@ CUresult make_context(Forward forward, CUcontext* handle, CUdevice ordinal,
     if (!state.orphans.empty()) {
       const ContextScope scope(*handle);
       free_orphans(state);
+      release_without_waiting(*runtime().device(ordinal));
     }
     return CUDA_SUCCESS;
   });

@@ -33,6 +33,20 @@ TEST_P(Everywhere, ResetDropsTheContextsBlocksAndKeepsAsyncOnes) {
   EXPECT_EQ(outcome.number("/totals/live_blocks"), 0);
 }
 
+TEST_P(Everywhere, ResetHandsBackLiveAndFreedBlocksByTheNextContext) {
+  const Outcome outcome = run([] {
+    device_block(64 * kMiB);
+    const CUdeviceptr block = device_block(64 * kMiB);
+    slow_fill(block, kMiB, 1);
+    OK(cu.MemFree(block));
+    // The driver may want a context before it takes back a block of its pool.
+    if (sim != nullptr) sim->fail("cuMemFree_v2", 1, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+    OK(cu.DevicePrimaryCtxReset(0));
+    use_device();
+  });
+  EXPECT_EQ(outcome.number("/devices/0/held_bytes"), 0);
+}
+
 // A real driver may crash if the context's streams or events are used meanwhile.
 TEST_P(Everywhere, HousekeepingLeavesAContextAloneWhileItIsReset) {
   NEEDS(!is("NoPool"));
