@@ -43,9 +43,14 @@ void StreamHeap::adopt(Block* range) {
 }
 
 CUresult StreamHeap::record_fence(CUstream stream, Stamp& stamp) {
-  return timeline_->record(Timeline::Use::kPolled,
-                           {[&](CUevent event) { return driver.cuEventRecord(event, stream); }},
-                           stamp);
+  GPUMEM_TRY(timeline_->record(Timeline::Use::kPolled,
+                               {[&](CUevent event) { return driver.cuEventRecord(event, stream); }},
+                               stamp));
+  // Blocks outside this heap may be pending on the fence. Until it completes, no later stream may
+  // take the timeline over, or that stream's progress would retire them.
+  const Lock lock(lock_);
+  last_free_ = std::max(last_free_.get(), stamp);
+  return CUDA_SUCCESS;
 }
 
 void StreamHeap::hurry() {

@@ -134,6 +134,29 @@ TEST_P(Everywhere, NewStreamWithAnOldHandleIsAnotherStream) {
   });
 }
 
+TEST_P(Everywhere, LaterStreamsProgressDoesNotFreeAWholeBlockOfAnEndedOne) {
+  NEEDS_SIMULATOR();
+  NEEDS(!is("NoPool"));
+  for (const bool per_thread : {false, true}) {
+    run([&] {
+      const CUdeviceptr held = device_block(4 * kMiB);
+      const CUdeviceptr other = device_block(8 * kMiB);
+      on_another_thread([&] {
+        CUstream stream = per_thread ? CU_STREAM_PER_THREAD : new_stream();
+        sim->hold(stream);
+        fill(held, 4 * kMiB, 1, stream);
+        OK(cu.MemFreeAsync(held, stream));
+        if (!per_thread) OK(cu.StreamDestroy(stream));
+      });
+      CUstream later = new_stream();
+      OK(cu.MemFreeAsync(other, later));
+      OK(cu.StreamSynchronize(later));
+      fill(device_block(4 * kMiB), 4 * kMiB, 2, later);
+      sim->release();
+    });
+  }
+}
+
 TEST_P(Everywhere, PerThreadStreamsAreDistinct) {
   run([] {
     leave_busy_block(kMiB, CU_STREAM_PER_THREAD);
