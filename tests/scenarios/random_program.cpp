@@ -102,8 +102,10 @@ RandomProgram::Lane& RandomProgram::enter(Lane& lane) {
 }
 
 void RandomProgram::allocate(Lane& lane) {
-  const size_t choice = below(20);
-  const Kind kind = choice < 12 ? Kind::kAsync : choice < 19 ? Kind::kWhole : Kind::kPinned;
+  const size_t choice = below(world_.frees_wait ? 20 : 19);
+  const Kind kind = choice < world_.async_share ? Kind::kAsync
+                    : choice < 19               ? Kind::kWhole
+                                                : Kind::kPinned;
   const auto largest = static_cast<double>(kind == Kind::kPinned ? kMiB : world_.largest);
   auto bytes =
       static_cast<size_t>(4 * std::pow(largest / 4, static_cast<double>(below(1000)) / 999));
@@ -160,7 +162,7 @@ void RandomProgram::free_one(Lane& lane) {
     return must([&] { return cu.MemFreeHost(pointer_to(block.address)); });
   }
   const bool crossed = below(8) == 0;
-  if ((block.kind == Kind::kAsync) != crossed) {
+  if (!world_.frees_wait || (block.kind == Kind::kAsync) != crossed) {
     return must([&] { return cu.MemFreeAsync(block.address, lane.stream); });
   }
   if (block.kind == Kind::kAsync) must([&] { return cu.StreamSynchronize(lane.stream); });

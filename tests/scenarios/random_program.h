@@ -31,6 +31,8 @@ class RandomProgram {
     std::vector<CUcontext> contexts;
     std::vector<CUdeviceptr> mismatches;
     bool calls_may_fail = false;
+    bool frees_wait = true;   // If not, every free is async, and little work is known to be done.
+    size_t async_share = 12;  // Of 20 allocations.
     size_t largest = 48 * kMiB;
 
     std::mutex mutex;

@@ -64,6 +64,21 @@ TEST_P(Everywhere, RandomCallsOnOneThread) {
   }
 }
 
+// A wait for the context hides a block that is reused too early. So can another kind's fences.
+TEST_P(Everywhere, RandomCallsWhoseFreesNeverWait) {
+  NEEDS_SIMULATOR();
+  for (const unsigned async_share : {0, 3, 17}) {
+    const Outcome outcome = run([&] {
+      World world(1);
+      world.frees_wait = false;
+      world.async_share = async_share;
+      run_steps(world, async_share, 600);
+      finish(world);
+    });
+    expect_exact_accounts(outcome, true);
+  }
+}
+
 TEST_P(Everywhere, RandomCallsOnSeveralThreadsAndDevices) {
   for (const int devices : {1, 2}) {
     if (on_gpu() && devices > 1) continue;
