@@ -7,6 +7,14 @@
 namespace gpumem::test {
 namespace {
 
+// What the parent's other threads held at the fork would look leaked.
+bool forked_from_threads = false;
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" [[gnu::visibility("default")]] int __lsan_is_turned_off() {
+  return forked_from_threads ? 1 : 0;
+}
+
 void use_every_heap() {
   OK(cu.MemFree(device_block(kMiB)));
   OK(cu.MemFreeAsync(async_block(kMiB, CU_STREAM_PER_THREAD), CU_STREAM_PER_THREAD));
@@ -70,6 +78,7 @@ TEST(Lifetime, ChildForkedAfterCudaStartsGetsTheDriversErrorAndNoReport) {
     for (int round = 0; round < 5; ++round) {
       use_every_heap();
       require_child_passes([] {
+        forked_from_threads = true;
         CUdeviceptr block = 0;
         REQUIRE_EQ(cu.MemAlloc(&block, kMiB), CUDA_ERROR_NOT_INITIALIZED);
         REQUIRE_EQ(cu.MemAllocAsync(&block, kMiB, CU_STREAM_PER_THREAD),
