@@ -127,13 +127,17 @@ TEST(Memory, EveryCallThatRunsOutIsTriedAgainWithTheCachesEmpty) {
                                "cuGraphLaunch",
                                "cuGraphLaunch_ptsz",
                                "cuGraphAddMemAllocNode",
+                               "cuStreamCreateWithPriority",
                                "cuTexObjectCreate",
                                "cuImportExternalMemory"}) {
       cache_most_of_the_card();
       sim->step();
       sim->fail(symbol, 1, CUDA_ERROR_OUT_OF_MEMORY);
       using Many = CUresult (*)(long, long, long, long, long, long, long, long, long, long);
-      OK(reinterpret_cast<Many>(dlsym(cu.library, symbol))(0, 0, 0, 0, 0, 0, 0, 0, 0, 0));
+      CUstream created = nullptr;  // The only result that a hook reads.
+      const bool makes_stream = std::string_view(symbol).starts_with("cuStreamCreate");
+      const auto first = static_cast<long>(makes_stream ? address_of(&created) : 0);
+      OK(reinterpret_cast<Many>(dlsym(cu.library, symbol))(first, 0, 0, 0, 0, 0, 0, 0, 0, 0));
       REQUIRE_EQ(sim->used_bytes(0), empty);
     }
     for (const auto& [symbol, call] : std::vector<std::pair<const char*, Body>>{
