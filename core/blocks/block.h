@@ -37,6 +37,9 @@ enum class Heap : uint8_t {
 };
 
 constexpr bool is_in_arena(Heap heap) { return heap <= Heap::kArenaWhole; }
+constexpr bool is_in_driver_pool(Heap heap) {
+  return heap == Heap::kDriverPool || heap == Heap::kDriverPoolAsync;
+}
 constexpr bool is_forwarded(Heap heap) { return heap >= Heap::kDriverDevice; }
 constexpr bool is_pinned(Heap heap) {
   return heap == Heap::kPinnedCache || heap == Heap::kDriverPinned;

@@ -23,13 +23,15 @@ class DriverPool {
   }
 
   // Returns whether the pool had to grow.
-  bool note_allocation() {
-    const size_t used = attribute(CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
+  bool note_allocation(size_t size) {
+    const size_t used = used_ += size;
     const Lock lock(mutex_);
     if (used >= recent_peak_ - recent_peak_ / 8) last_near_peak_ = fence_clock.read();
     recent_peak_ = std::max(recent_peak_, used);
     return update_held();
   }
+
+  void note_free(size_t size) { used_ -= size; }
 
   void trim(size_t wanted) {
     if (wanted == 0) return;
@@ -49,18 +51,14 @@ class DriverPool {
     return true;
   }
 
-  size_t held_bytes() const { return attribute(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT); }
-  size_t idle_bytes() const {
-    return excess(held_bytes(), attribute(CU_MEMPOOL_ATTR_USED_MEM_CURRENT));
+  size_t held_bytes() const {
+    cuuint64_t bytes = 0;
+    driver.cuMemPoolGetAttribute(pool_, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes);
+    return bytes;
   }
+  size_t idle_bytes() const { return excess(held_bytes(), used_); }
 
  private:
-  size_t attribute(CUmemPool_attribute which) const {
-    cuuint64_t value = 0;
-    driver.cuMemPoolGetAttribute(pool_, which, &value);
-    return value;
-  }
-
   bool update_held() REQUIRES(mutex_) {
     const size_t before = std::exchange(held_, held_bytes());
     account_.remove_held(excess(before, held_));
@@ -70,6 +68,7 @@ class DriverPool {
 
   Account& account_;
   CUmemoryPool pool_;
+  std::atomic<size_t> used_{0};  // The driver's own count misses what cuMemFree frees.
   Mutex mutex_;
   size_t held_ GUARDED_BY(mutex_) = 0;
   size_t recent_peak_ GUARDED_BY(mutex_) = 0;

@@ -15,6 +15,7 @@ void ContextFences::open(CUcontext context) {
 
 void ContextFences::close() {
   timeline_.forget_events();
+  driver_frees_.note_wait(driver_frees_.freed());
   source_.context = nullptr;
 }
 
@@ -65,9 +66,11 @@ CUresult ContextFences::synchronize() {
 
 CUresult ContextFences::observe(Forward wait_for_context) {
   const uint64_t launches = order_.activity.launches();
+  const size_t freed = driver_frees_.freed();
   const Stamp stamp = fence_clock.advance();
   GPUMEM_TRY(wait_for_context());
   timeline_.retire(stamp);
+  driver_frees_.note_wait(freed);
   launches_at_last_wait_ = launches;
   return CUDA_SUCCESS;
 }

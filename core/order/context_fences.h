@@ -1,6 +1,7 @@
 // Fences over all the work in one context.
 #pragma once
 
+#include "core/order/driver_frees.h"
 #include "core/order/order.h"
 #include "core/order/timeline.h"
 
@@ -22,6 +23,7 @@ class ContextFences {
   CUcontext handle() const { return source_.context; }
   EventSource& source() { return source_; }
   Timeline& timeline() { return timeline_; }
+  DriverFrees& driver_frees() { return driver_frees_; }
   Stamp retired() const { return handle() == nullptr ? kEndOfTime : timeline_.retired(); }
 
   CUresult record(Timeline::Use use, Stamp& stamp);
@@ -45,6 +47,7 @@ class ContextFences {
   Order& order_;
   EventSource source_;
   Timeline timeline_{source_, 32};
+  DriverFrees driver_frees_;
   Relaxed<uint64_t> launches_at_last_wait_;
 };
 

@@ -56,7 +56,6 @@ CUresult from_driver(Forward forward, CUdeviceptr* address, size_t bytes, Device
   }
   drain_pending(device);
   GPUMEM_TRY(device.account.statistics.driver_allocations.time(forward));
-  if (device.driver_pool().note_allocation()) device.account.statistics.misses.add();
   admit_address(Heap::kDriverPoolAsync, *address, bytes, device, nullptr);
   return CUDA_SUCCESS;
 }
@@ -85,11 +84,14 @@ CUresult hold_until_fence(Block* block, StreamHeap& heap, CUstream stream) {
 // Leaves the block to the driver.
 CUresult forward_async_free(Block* block, Forward forward, CUstream stream) {
   const bool whole = block->heap == Heap::kBlockCache || block->heap == Heap::kDriverDevice;
+  const bool counts_as_idle = is_in_driver_pool(block->heap);
+  const size_t size = block->size;
   GPUMEM_TRY(forward_free(block, Call::kFreeAsync, forward));
-  if (!whole || is_default_stream(stream) || runtime().settings.backend() == Backend::kNone) {
-    return CUDA_SUCCESS;
-  }
-  if (Context* context = context_of(stream)) {
+  if (counts_as_idle || runtime().settings.backend() == Backend::kNone) return CUDA_SUCCESS;
+  Context* context = context_of(stream);
+  if (context == nullptr) return CUDA_SUCCESS;
+  context->fences.driver_frees().note_async_free(size);
+  if (whole && !is_default_stream(stream)) {
     runtime().streams.find_or_open(stream, *context);  // So that its destruction is noticed.
     context->closing_streams.note_free(stream);
   }
@@ -135,8 +137,7 @@ CUresult allocate_from_pool(Forward forward, CUdeviceptr* address, size_t bytes,
 CUresult free_async(Forward forward, CUdeviceptr address, CUstream stream) {
   const auto [block, already_free] = runtime().table.claim(address);
   if (block == nullptr) return free_unknown(address, already_free, forward);
-  if (is_forwarded(block->heap) || block->heap == Heap::kDriverPool ||
-      block->heap == Heap::kDriverPoolAsync) {
+  if (is_forwarded(block->heap) || is_in_driver_pool(block->heap)) {
     return forward_async_free(block, forward, stream);
   }
   const StreamState state = state_of(stream);

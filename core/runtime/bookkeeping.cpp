@@ -5,13 +5,9 @@
 namespace gpumem {
 namespace {
 
-bool in_driver_pool(Heap heap) {
-  return heap == Heap::kDriverPool || heap == Heap::kDriverPoolAsync;
-}
-
 void forget(Block* block) {
   discharge(*block);
-  if (!in_driver_pool(block->heap)) account_of(*block).remove_held(block->size);
+  note_release(*block);
   recycle_record(block);
 }
 
@@ -24,6 +20,7 @@ void return_to_driver_pool(Block* block) {
     driver.cuMemFreeAsync(block->address, stream);
     // Lets every other stream have the bytes at once. Behind a skipped wait, it would block.
     if (process.order.exposure.settled() == kEndOfTime) driver.cuStreamSynchronize(stream);
+    note_release(*block);
   }
   recycle_record(block);
 }
@@ -55,8 +52,7 @@ void admit_new(Block* block, size_t bytes, const Device& device, Context* contex
   if (Block* stale = runtime().table.insert(block)) forget(stale);
 }
 
-void admit_address(Heap heap, Address address, size_t bytes, const Device& device,
-                   Context* context) {
+void admit_address(Heap heap, Address address, size_t bytes, Device& device, Context* context) {
   Block* block = new_record();
   block->address = address;
   block->size = round_up(bytes, kAlignment);
@@ -65,6 +61,8 @@ void admit_address(Heap heap, Address address, size_t bytes, const Device& devic
   if (is_forwarded(heap)) {
     account_of(*block).add_held(block->size);
     account_of(*block).statistics.forwarded.add();
+  } else if (device.driver_pool().note_allocation(block->size)) {
+    device.account.statistics.misses.add();
   }
   admit_new(block, bytes, device, context);
 }
@@ -103,6 +101,14 @@ void discharge(const Block& block) {
   }
 }
 
+void note_release(const Block& block) {
+  if (is_in_driver_pool(block.heap)) {
+    runtime().device_of(block).driver_pool().note_free(block.size);
+  } else {
+    account_of(block).remove_held(block.size);
+  }
+}
+
 CUresult unclaim(Block* block, CUresult error) {
   block->live = true;
   return error;
@@ -114,7 +120,7 @@ CUresult forward_free(Block* block, Call call, Forward forward) {
   Account& account = account_of(*block);
   process.table.erase(block);  // First: another thread may get this address as soon as it is free.
   const CUresult result =
-      in_driver_pool(block->heap) ? forward() : account.statistics.driver_releases.time(forward);
+      is_in_driver_pool(block->heap) ? forward() : account.statistics.driver_releases.time(forward);
   if (result != CUDA_SUCCESS) {
     process.table.insert(block);
     return unclaim(block, result);

@@ -15,8 +15,7 @@ void admit(Block* block, size_t bytes, const Device& device, Context* context);
 void admit_new(Block* block, size_t bytes, const Device& device, Context* context);
 
 // The same for an allocation that the driver made in a pool or on its own.
-void admit_address(Heap heap, Address address, size_t bytes, const Device& device,
-                   Context* context);
+void admit_address(Heap heap, Address address, size_t bytes, Device& device, Context* context);
 
 // Runs the program's own allocating call, which sets `*address`, and counts the block.
 CUresult forward_allocation(Heap heap, const CUdeviceptr* address, size_t bytes, Device& device,
@@ -24,6 +23,9 @@ CUresult forward_allocation(Heap heap, const CUdeviceptr* address, size_t bytes,
 
 // Counts a claimed block as freed.
 void discharge(const Block& block);
+
+// A block from admit_address() is the driver's again.
+void note_release(const Block& block);
 
 // A claimed block could not be freed after all. Returns `error`.
 CUresult unclaim(Block* block, CUresult error);

@@ -59,6 +59,12 @@ size_t Device::releasable_bytes() {
   return account.cached + pending.bytes() + in_pool;
 }
 
+size_t Device::overdue_bytes() {
+  size_t bytes = 0;
+  for (Context& context : contexts) bytes += context.fences.driver_frees().overdue_bytes();
+  return bytes;
+}
+
 bool Device::take_quota(size_t bytes) {
   if (!limit) return true;
   size_t used = quota_used_;

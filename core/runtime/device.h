@@ -30,6 +30,9 @@ class Device {
   // What could go back to the driver once all work is complete.
   size_t releasable_bytes();
 
+  // At most this much more would go back if the driver saw a wait.
+  size_t overdue_bytes();
+
   // GPUMEM_LIMIT. Without one these do nothing.
   bool take_quota(size_t bytes);
   void return_quota(size_t bytes) {

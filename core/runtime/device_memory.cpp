@@ -3,6 +3,7 @@
 #include "core/runtime/allocation.h"
 #include "core/runtime/bookkeeping.h"
 #include "core/runtime/out_of_memory.h"
+#include "core/runtime/trim.h"
 #include "core/runtime/waiting_free.h"
 
 namespace gpumem {
@@ -60,7 +61,6 @@ CUresult from_driver_pool(Context& context, size_t bytes, CUdeviceptr* address) 
     driver.cuMemFreeAsync(*address, stream);
     return result;
   }
-  if (device.driver_pool().note_allocation()) device.account.statistics.misses.add();
   admit_address(Heap::kDriverPool, *address, bytes, device, &context);
   return CUDA_SUCCESS;
 }
@@ -153,10 +153,14 @@ CUresult free_now(Forward forward, CUdeviceptr address) {
 }
 
 CUresult get_memory_info(Forward forward, size_t* free, size_t* total) {
-  GPUMEM_TRY(forward());
   Context* context = runtime().current_context();
-  if (context == nullptr) return CUDA_SUCCESS;
+  if (context == nullptr) return forward();
   Device& device = context->device;
+  if (device.overdue_bytes() > 0) {
+    runtime().order.exposure.pay();
+    finish_driver_frees(device);
+  }
+  GPUMEM_TRY(forward());
   if (free != nullptr) {
     size_t releasable = device.releasable_bytes();
     for (Context& each : device.contexts)

@@ -33,11 +33,8 @@ void drop(Lifecycle& state, Block* block) REQUIRES(state.mutex) {
   if (block->heap == Heap::kBlockCache || block->heap == Heap::kPinnedCache) {
     return cache_of(*block).drop(block);
   }
-  if (block->heap == Heap::kDriverPool) {
-    state.orphans.push_back(block->address);
-  } else {
-    account_of(*block).remove_held(block->size);
-  }
+  if (block->heap == Heap::kDriverPool) state.orphans.push_back(block->address);
+  note_release(*block);
   runtime().table.erase(block);
   recycle_record(block);
 }

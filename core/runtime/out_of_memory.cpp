@@ -15,8 +15,10 @@ bool could_fit(Device& device, size_t bytes) {
       driver.cuMemGetInfo(&free, &total) != CUDA_SUCCESS) {
     return true;
   }
+  const size_t overdue =
+      std::min(device.overdue_bytes(), excess(total - free, device.account.held));
   return device.account.evictions > 0 ||
-         bytes <= free + device.releasable_bytes() + device.arena.idle_bytes();
+         bytes <= free + overdue + device.releasable_bytes() + device.arena.idle_bytes();
 }
 
 }  // namespace
@@ -25,6 +27,9 @@ CUresult rescue(Device* device, size_t bytes, Forward attempt) {
   CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
   if (runtime().settings.backend() == Backend::kNone) return result;
   if (device != nullptr && bytes > device->account.total) return result;
+
+  runtime()
+      .order.exposure.pay();  // The driver may hold memory for work that is thought to be over.
 
   // `step` returns whether it may have freed anything.
   const auto works_after = [&](FunctionRef<bool(Device&)> step) {

@@ -59,16 +59,19 @@ bool evict_while_idle(Context& context, BlockCache& cache, Stamp until, Conditio
   return true;
 }
 
+// The driver releases only frees that it has seen the host wait for, and a context event is no
+// wait.
+void show_driver_a_wait(Context& context) {
+  while_idle(
+      context, [&] { return context.fences.is_idle(); },
+      [&] { return context.fences.synchronize() == CUDA_SUCCESS; });
+}
+
 void trim_pool(Device& device, size_t wanted, Stamp until = kEndOfTime) {
   if (wanted == 0) return;
   if (!device.uses_driver_pool()) return device.arena.trim(wanted, until);
   if (until != kEndOfTime && !device.driver_pool().is_cold(until)) return;
-  // The driver trims only frees that it has seen the host wait for, and a context event is no wait.
-  for (Context& context : device.contexts) {
-    while_idle(
-        context, [&] { return context.fences.is_idle(); },
-        [&] { return context.fences.synchronize() == CUDA_SUCCESS; });
-  }
+  for (Context& context : device.contexts) show_driver_a_wait(context);
   const RelaxedCapture relaxed;
   device.driver_pool().trim(wanted);
 }
@@ -83,10 +86,6 @@ void for_each_pinned_cache(Visit visit) {
   runtime().for_each_context([&](Context& context) {
     for (const auto& cache : context.pinned_caches) visit(context, *cache);
   });
-}
-
-void destroy_finished_streams(Device& device) {
-  for (Context& context : device.contexts) context.closing_streams.destroy_finished();
 }
 
 constexpr auto kAlways = [] { return true; };
@@ -143,15 +142,22 @@ void trim_to_limit(Device& device) {
   trim_pool(device, over());
 }
 
+void finish_driver_frees(Device& device) {
+  for (Context& context : device.contexts) {
+    context.closing_streams.destroy_finished();
+    if (context.fences.driver_frees().overdue_bytes() > 0) show_driver_a_wait(context);
+  }
+}
+
 void release_without_waiting(Device& device) {
-  destroy_finished_streams(device);
+  finish_driver_frees(device);
   drain_pending(device);
   for (Context& context : device.contexts) evict_while_idle(context, kEndOfTime, kAlways);
   trim_pool(device, SIZE_MAX);
 }
 
 void tidy(Device& device, Stamp unused_until) {
-  destroy_finished_streams(device);
+  finish_driver_frees(device);
   drain_pending(device);
   if (unused_until != kNothing) {
     for (Context& context : device.contexts) {
@@ -195,6 +201,9 @@ void release_for_neighbour(Device& device) {
 }
 
 void release_all(Device& device) {
+  for (Context& context : device.contexts) {
+    if (context.fences.driver_frees().overdue_bytes() > 0) context.fences.synchronize();
+  }
   if (device.releasable_bytes() == 0) return;
   runtime().order.exposure.pay();
   while (const std::optional<PendingBlocks::Fence> oldest = device.pending.oldest()) {

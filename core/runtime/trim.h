@@ -15,6 +15,7 @@ void evict_pinned_after_wait();
 // At any time: these evict only from a context that is idle, and never block.
 void trim_pool_after_wait(Device& device);
 void trim_to_limit(Device& device);
+void finish_driver_frees(Device& device);
 void release_without_waiting(Device& device);
 void tidy(Device& device, Stamp unused_until);  // To the bound, and all freed by that stamp.
 void tidy_pinned(Stamp unused_until);

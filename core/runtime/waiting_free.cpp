@@ -124,6 +124,7 @@ CUresult wait_and_keep_pinned(Block* block) {
 
 CUresult free_device_block(Block* block) {
   Statistics& statistics = account_of(*block).statistics;
+  block->context->fences.driver_frees().note_hidden_wait();
   Reason reason{};
   GPUMEM_TRY(free_for(reason, block));
   statistics.count(Call::kFree);
@@ -132,6 +133,7 @@ CUresult free_device_block(Block* block) {
 }
 
 CUresult free_pinned_block(Block* block) {
+  block->context->fences.driver_frees().note_hidden_wait();
   GPUMEM_TRY(wait_and_keep_pinned(block));
   runtime().pinned.statistics.count(Call::kFreeHost);
   return CUDA_SUCCESS;

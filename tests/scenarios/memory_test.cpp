@@ -76,6 +76,85 @@ TEST(Memory, BlockTooLargeToCacheIsNotLostWithTheStreamThatFreedIt) {
   });
 }
 
+TEST_P(Everywhere, AsyncBlockThatCudaFreeFreedIsReleasedWhenIdle) {
+  NEEDS(!is("NoPool"));
+  run(
+      [] {
+        const CUdeviceptr block = async_block(256 * kMiB, nullptr);
+        OK(cu.StreamSynchronize(nullptr));
+        OK(cu.MemFree(block));
+        OK(cu.CtxSynchronize());
+        REQUIRE(
+            eventually([] { return pool_attribute(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) == 0; }));
+      },
+      {"GPUMEM_IDLE_RELEASE=50ms"});
+}
+
+// The driver holds such a block until it sees a wait. The cudaFree between is that wait.
+void free_before_a_cuda_free(CUdeviceptr large, size_t bytes) {
+  CUstream stream = new_stream();
+  const CUdeviceptr small = device_block(2 * kMiB);
+  OK(cu.CtxSynchronize());
+  slow_fill(large, bytes, 1, stream);
+  OK(cu.MemFreeAsync(large, stream));
+  OK(cu.MemFree(small));
+  device_block(2 * kMiB);  // Nothing is left in the cache.
+}
+
+TEST_P(Everywhere, BlockTooLargeToCacheCanBeHadAfterTheNextCudaFree) {
+  NEEDS(!is("NoPool"));
+  run([] {
+    const size_t bytes = round_down(free_bytes() / 10 * 6, 2 * kMiB);
+    free_before_a_cuda_free(device_block(bytes), bytes);
+    slow_fill(0, 0, 0);  // The context is not idle.
+    device_block(bytes);
+  });
+}
+
+TEST_P(Everywhere, BlockOfTheProgramsOwnPoolCanBeHadAfterTheNextCudaFree) {
+  NEEDS(!is("NoPool"));
+  run([] {
+    const size_t bytes = round_down(free_bytes() / 10 * 6, 2 * kMiB);
+    CUdeviceptr block = 0;
+    OK(cu.MemAllocFromPoolAsync(&block, bytes, new_pool(), nullptr));
+    free_before_a_cuda_free(block, bytes);
+    slow_fill(0, 0, 0);
+    device_block(bytes);
+  });
+}
+
+TEST(Memory, BlockTooLargeToCacheCountsAsFreeAfterTheNextCudaFree) {
+  scenario({"GPUMEM_MAX_CACHED=8M"}, [] {
+    const size_t before = free_bytes();
+    free_before_a_cuda_free(device_block(kGiB), kGiB);
+    REQUIRE(free_bytes() + kGiB / 2 > before);
+  });
+}
+
+TEST(Memory, BlockTooLargeToCacheGoesBackAfterTheNextCudaFreeWithNoFurtherCall) {
+  NEEDS_SIMULATOR();
+  scenario({"GPUMEM_MAX_CACHED=8M", "GPUMEM_IDLE_RELEASE=50ms"}, [] {
+    free_before_a_cuda_free(device_block(kGiB), kGiB);
+    sim->step();
+    REQUIRE(eventually([] { return sim->used_bytes(0) < kGiB; }));
+  });
+}
+
+TEST(Memory, FreesThatTheDriverHasSeenAWaitForMakeNoRequestWait) {
+  NEEDS_SIMULATOR();
+  scenario({}, [] {
+    const CUdeviceptr small = device_block(kMiB);
+    OK(cu.MemFreeAsync(device_block(2 * kGiB), nullptr));
+    OK(cu.MemFree(small));
+    OK(cu.CtxSynchronize());
+    const CUdeviceptr large = device_block(3 * kGiB);
+    sim->hold(new_stream());
+    OK(cu.MemFreeAsync(large, nullptr));  // With no cudaFree after it, CUDA has not released it.
+    CUdeviceptr block = 0;
+    REQUIRE_EQ(cu.MemAlloc(&block, 2 * kGiB), CUDA_ERROR_OUT_OF_MEMORY);
+  });
+}
+
 TEST(Memory, ResetForgetsAStreamThatWasKeptForItsFrees) {
   scenario({"GPUMEM_MAX_CACHED=1M"}, [] {
     CUstream stream = new_stream();
@@ -157,11 +236,7 @@ TEST(Memory, EveryCallThatRunsOutIsTriedAgainWithTheCachesEmpty) {
 
 TEST(Memory, NewContextAndOwnPoolGetTheCachedBytes) {
   scenario({kKeepAll}, [] {
-    CUmemPoolProps properties{};
-    properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-    CUmemoryPool pool = nullptr;
-    OK(cu.MemPoolCreate(&pool, &properties));
+    CUmemoryPool pool = new_pool();
     CUdeviceptr block = 0;
     OK(cu.MemAllocFromPoolAsync(&block, cache_most_of_the_card() / 10 * 8, pool, nullptr));
     OK(cu.MemFree(device_block(round_down(free_bytes() - 4 * kMiB, 2 * kMiB))));

@@ -69,11 +69,7 @@ TEST(Pools, TurningOffAReusePolicyLeavesReuseToTheDriver) {
 TEST_P(Everywhere, PoolThatTheProgramChoseIsUsedUntilItIsDestroyed) {
   run([] {
     allocate_free_and_wait(8 * kMiB);
-    CUmemPoolProps properties{};
-    properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-    CUmemoryPool pool = nullptr;
-    OK(cu.MemPoolCreate(&pool, &properties));
+    CUmemoryPool pool = new_pool();
     OK(cu.DeviceSetMemPool(0, pool));
     const CUdeviceptr block = async_block(8 * kMiB, nullptr);
     REQUIRE_EQ(pool_attribute(CU_MEMPOOL_ATTR_USED_MEM_CURRENT, pool), 8 * kMiB);

@@ -135,6 +135,15 @@ int* pinned_block(size_t bytes, unsigned flags) {
   return static_cast<int*>(pointer);
 }
 
+CUmemoryPool new_pool() {
+  CUmemPoolProps properties{};
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  CUmemoryPool pool = nullptr;
+  OK(cu.MemPoolCreate(&pool, &properties));
+  return pool;
+}
+
 CUmemoryPool default_pool(int ordinal) {
   CUmemoryPool pool = nullptr;
   OK(cu.DeviceGetDefaultMemPool(&pool, ordinal));

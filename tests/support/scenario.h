@@ -37,6 +37,7 @@ CUevent new_event();
 CUdeviceptr device_block(size_t bytes);
 CUdeviceptr async_block(size_t bytes, CUstream stream);
 int* pinned_block(size_t bytes, unsigned flags = 0);
+CUmemoryPool new_pool();
 CUmemoryPool default_pool(int ordinal = 0);
 uint64_t pool_attribute(CUmemPool_attribute attribute, CUmemoryPool pool = default_pool());
 CUmemAllocationProp device_memory_properties();

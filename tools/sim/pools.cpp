@@ -84,7 +84,8 @@ void free_to_pool(CUdeviceptr address, const Clock& freed, CUstream stream) {
     pool->idle.push_back({address, size, freed, false, stream});
     return;
   }
-  pool->attributes[CU_MEMPOOL_ATTR_USED_MEM_CURRENT] -= allocation.bytes;
+  // Driver 580 goes on counting a block that cuMemFree has freed.
+  if (stream != nullptr) pool->attributes[CU_MEMPOOL_ATTR_USED_MEM_CURRENT] -= allocation.bytes;
   pool->idle.push_back({address, allocation.footprint, freed});
 }
 
