@@ -81,6 +81,28 @@ TEST(Trace, BadInputIsNamedAndNoOutputIsLost) {
   }
 }
 
+TEST(Trace, ReportAndLogReadTheSameAsUtf16) {
+  // Characters of two code units, at both alignments, lie across every piece that is read.
+  const Outcome outcome = run_as_user(R"(set -e
+      wide=$(printf '😀%.0s' $(seq 3000))
+      sed "s/with_header/größe${wide}x$wide/" )" GPUMEM_SOURCE_DIR R"(/tests/samples/v1.json >report
+      cp )" GPUMEM_SOURCE_DIR R"(/tests/samples/rmm.csv log
+      for file in report log; do
+        gpumem report --format json $file >expected
+        for order in LE BE; do
+          mkdir -p $order; printf '\357\273\277' | cat - $file | iconv -f UTF-8 -t UTF-16$order >$order/$file
+          gpumem report --format json $order/$file | cmp - expected
+        done
+      done
+      gpumem report LE/report
+      printf '\0\334a\0' | tee -a LE/log >>LE/report
+      gpumem report LE/report || gpumem report LE/log || true)");
+  EXPECT_EQ(outcome.status, 0) << outcome.errors;
+  EXPECT_HAS(outcome.output, "größe😀");
+  EXPECT_HAS(outcome.errors, "LE/report: its UTF-16 is damaged");
+  EXPECT_HAS(outcome.output, "of 3 allocations");
+}
+
 TEST(Trace, BlocksOfAReleasedContextDoNotAddToLaterPeaks) {
   const Outcome outcome =
       run_as_user("gpumem run --trace t -- awkward release_contexts; gpumem report t");

@@ -96,10 +96,8 @@ TEST(TraceReader, AbsurdLengthIsRefusedAndWhatCameBeforeIsKept) {
 
 TEST(RmmReader, ReadsTheSameAfterWindowsOrASpreadsheet) {
   const std::string log = sample("rmm.csv");
-  std::string utf16 = "\xFF\xFE";
-  for (const char c : log) utf16 += {c, '\0'};
   for (const std::string& form :
-       {log, utf16, "\xEF\xBB\xBF" + replaced(log, "\n", "\r\n"), replaced(log, "\n", "\r"),
+       {log, "\xEF\xBB\xBF" + replaced(log, "\n", "\r\n"), replaced(log, "\n", "\r"),
         replaced(log, ",", "\t"),
         "sep=;\nMy log\n\n" + replaced(replaced(log, ",", ";"), "\\.", ",") + ";;;;;\n",
         replaced(log, "[^,\n]+", "\"$&\""), replaced(log, "1048576", "\"1,048,576\""),

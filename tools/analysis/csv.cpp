@@ -21,24 +21,10 @@ std::string_view trimmed(std::string_view field) {
 
 }  // namespace
 
-CsvReader::CsvReader(std::istream& input) : input_(*input.rdbuf()) {
-  if (input_.sgetc() == 0xFF) encoding_ = Encoding::kUtf16Little;
-  if (input_.sgetc() == 0xFE) encoding_ = Encoding::kUtf16Big;
-}
-
-int CsvReader::next_character() {
-  const int first = input_.sbumpc();
-  if (encoding_ == Encoding::kBytes || first == EOF) return first;
-  const int second = input_.sbumpc();
-  if (second == EOF) return EOF;
-  return std::min(encoding_ == Encoding::kUtf16Little ? first | second << 8 : second | first << 8,
-                  0xFF);
-}
-
 bool CsvReader::next_line() {
   line_.clear();
   ++line_number_;
-  for (int c = next_character(); c != EOF; c = next_character()) {
+  for (int c = input_.sbumpc(); c != EOF; c = input_.sbumpc()) {
     if (std::exchange(after_return_, c == '\r') && c == '\n') continue;
     if (c == '\n' || c == '\r') return ended_ = true;
     if (line_.size() == kLongestLine)

@@ -8,10 +8,10 @@
 
 namespace gpumem {
 
-// Takes UTF-8 or UTF-16, any line ending, and quoted or padded fields.
+// Takes any line ending, and quoted or padded fields.
 class CsvReader {
  public:
-  explicit CsvReader(std::istream& input);
+  explicit CsvReader(std::istream& input) : input_(*input.rdbuf()) {}
 
   // False at the end. Throws a ReadError for a line of absurd length.
   bool next_line();
@@ -21,10 +21,7 @@ class CsvReader {
   bool line_was_ended() const { return ended_; }
 
  private:
-  int next_character();
-
   std::streambuf& input_;
-  enum class Encoding { kBytes, kUtf16Little, kUtf16Big } encoding_ = Encoding::kBytes;
   bool after_return_ = false;
   bool ended_ = false;
   uint64_t line_number_ = 0;

@@ -11,23 +11,6 @@
 #include "tools/cli/failure.h"
 
 namespace gpumem {
-namespace {
-
-// Without a byte order mark, and from UTF-16 as PowerShell saves it, where only ASCII survives.
-std::string plain_text(std::istream& input) {
-  std::string text(std::istreambuf_iterator<char>(input), {});
-  if (!text.starts_with("\xFF\xFE") && !text.starts_with("\xFE\xFF")) return text;
-  const size_t low = text[0] == '\xFF' ? 0 : 1;
-  std::string narrow;
-  for (size_t at = 2; at + 1 < text.size(); at += 2) {
-    narrow += text[at + 1 - low] == 0 && static_cast<signed char>(text[at + low]) > 0
-                  ? text[at + low]
-                  : '?';
-  }
-  return narrow;
-}
-
-}  // namespace
 
 Input::Input(std::string path) : path_(std::move(path)), file_(path_, std::ios::binary) {
   if (!file_) throw Failure(fmt::format("cannot read {}: {}", path_, std::strerror(errno)));
@@ -45,9 +28,11 @@ Input::Input(std::string path) : path_(std::move(path)), file_(path_, std::ios::
     throw Failure(path_ + " is compressed, or a workbook: unpack it, or save it as CSV");
   }
   try {
+    if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF"))
+      contents_.rdbuf(&decoder_.emplace(*file_.rdbuf()));
     if (!is_report_)
-      source_ = start.starts_with(kTraceMagic.substr(0, start.size())) ? read_trace(file_)
-                                                                       : read_rmm_log(file_);
+      source_ = start.starts_with(kTraceMagic.substr(0, start.size())) ? read_trace(contents_)
+                                                                       : read_rmm_log(contents_);
     if (source_)
       source_->process.program = std::filesystem::path(path_).filename();  // Until it names one.
   } catch (const ReadError& error) {
@@ -57,7 +42,7 @@ Input::Input(std::string path) : path_(std::move(path)), file_(path_, std::ios::
 
 Report Input::report() {
   try {
-    return from_json_text(plain_text(file_));
+    return from_json_text(std::string(std::istreambuf_iterator<char>(contents_), {}));
   } catch (const std::runtime_error& error) {
     throw Failure(path_ + ": " + error.what());
   }

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <fstream>
+#include <optional>
 
 #include "core/base/function_ref.h"
 #include "core/report/report.h"
 #include "tools/analysis/source.h"
+#include "tools/cli/utf16.h"
 
 namespace gpumem {
 
@@ -23,6 +25,8 @@ class Input {
  private:
   std::string path_;
   std::ifstream file_;
+  std::optional<Utf16Decoder> decoder_;
+  std::istream contents_{file_.rdbuf()};
   bool is_report_ = false;
   std::unique_ptr<Source> source_;
 };
