@@ -130,11 +130,13 @@ CUresult allocate_pitched(Forward forward, CUdeviceptr* address, size_t* pitch, 
 CUresult allocate_managed(Forward forward, CUdeviceptr* address, size_t bytes, unsigned /*flags*/) {
   Context* context = runtime().current_context();
   if (context == nullptr || address == nullptr || bytes == 0) return forward();
-  if (bytes > runtime().pinned.total + context->device.account.total) return forward();
-  GPUMEM_TRY(retry_out_of_memory(&context->device, 0, [&] {
+  const auto attempt = [&] {
     return forward_allocation(Heap::kDriverManaged, address, bytes, context->device, context,
                               forward);
-  }));
+  };
+  // The driver may grant more than the machine has. If it refuses, emptying a cache will not help.
+  const bool could_fit = bytes <= runtime().pinned.total + context->device.account.total;
+  GPUMEM_TRY(could_fit ? retry_out_of_memory(&context->device, 0, attempt) : attempt());
   context->device.account.statistics.count(Call::kMallocManaged);
   return CUDA_SUCCESS;
 }

@@ -1,4 +1,6 @@
 // How cudaFree chooses to wait, and every way for a program to see whether it did.
+#include <unistd.h>
+
 #include <array>
 
 #include "tests/support/scenario.h"
@@ -59,9 +61,13 @@ TEST(FreeModes, HostVisibleMemoryForcesTheWaitOnlyWhileItIsLive) {
       "registered_memory", [&] { OK(cu.MemHostRegister(buffer.data(), buffer.size(), 0)); },
       [&] { OK(cu.MemHostUnregister(buffer.data())); });
   CUdeviceptr managed = 0;
-  require_exposure(
-      "managed_memory", [&] { OK(cu.MemAllocManaged(&managed, kKiB, CU_MEM_ATTACH_GLOBAL)); },
-      [&] { OK(cu.MemFree(managed)); });
+  // Managed memory takes no room until it is touched, so it may exceed all that the machine has.
+  const size_t host_memory = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
+  for (const size_t bytes : {kKiB, host_memory + 8 * kGiB}) {
+    require_exposure(
+        "managed_memory", [&] { OK(cu.MemAllocManaged(&managed, bytes, CU_MEM_ATTACH_GLOBAL)); },
+        [&] { OK(cu.MemFree(managed)); });
+  }
 }
 
 TEST(FreeModes, SecondContextForcesTheWaitOnlyWhileItExists) {
