@@ -74,7 +74,9 @@ void forget_context(Lifecycle& state, Context& context, ContextEnd ending) REQUI
 CUresult maybe_end(Lifecycle& state, Context* context, ContextEnd ending, Forward forward,
                    FunctionRef<bool(CUresult)> has_ended) REQUIRES(state.mutex) {
   if (context == nullptr) return forward();
-  runtime().order.exposure.pay();
+  // No wait can be paid while the context is suspended, so none may be owed.
+  Exposure& exposure = runtime().order.exposure;
+  exposure.begin(Reason::kSeveralContexts);
   context->fences.suspend();
   const CUresult result = forward();
   if (has_ended(result)) {
@@ -82,6 +84,7 @@ CUresult maybe_end(Lifecycle& state, Context* context, ContextEnd ending, Forwar
   } else {
     context->fences.resume();
   }
+  exposure.end(Reason::kSeveralContexts);
   return result;
 }
 

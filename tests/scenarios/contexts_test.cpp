@@ -96,6 +96,58 @@ TEST_P(Everywhere, OnlyTheLastReleaseEndsThePrimaryContext) {
   EXPECT_EQ(outcome.number("/totals/live_bytes"), 8 * kMiB) << "a leak shows past cudart's exit";
 }
 
+// After a reset gpumem cannot count the references, so any release might be the last.
+TEST(Contexts, ReleaseThatIsNotTheLastDoesNotCancelASkippedWait) {
+  NEEDS_SIMULATOR();
+  scenario({"GPUMEM_FREE=event"}, [] {
+    constexpr int kReferences = 50'000;
+    CUcontext context = nullptr;
+    for (int count = 0; count < kReferences; ++count) OK(cu.DevicePrimaryCtxRetain(&context, 0));
+    OK(cu.DevicePrimaryCtxReset(0));
+    use_device();
+    CUstream stream = new_stream();
+    std::atomic<int> released{0};
+    std::thread library = start_thread([&] {
+      for (; released < kReferences; ++released) OK(cu.DevicePrimaryCtxRelease(0));
+    });
+    while (released < kReferences) {
+      const CUdeviceptr data = device_block(kKiB);
+      fill(data, kKiB, 1, stream);
+      OK(cu.MemFree(data));
+      OK(cu.StreamQuery(stream));
+    }
+    library.join();
+  });
+}
+
+// On a GPU, this checks that a context is not idle while one of its streams waits for an event.
+TEST_P(Everywhere, AsyncFreeBehindAnotherContextsEventIsNotReusedEarly) {
+  run([] {
+    constexpr size_t kBytes = 40 * kMiB;  // Large enough that the arena looks to other streams.
+    CUcontext home = use_device();
+    CUstream stream = new_stream();
+    CUstream other = new_stream();
+    const CUdeviceptr old = async_block(kBytes, stream);
+    OK(cu.StreamSynchronize(stream));
+
+    CUcontext second = nullptr;
+    OK(cu.CtxCreate(&second, nullptr, 0, 0));
+    load_kernels();
+    CUstream user = new_stream();
+    CUevent done = new_event();
+    slow_fill(old, kBytes, 1, user);
+    OK(cu.EventRecord(done, user));
+
+    OK(cu.CtxSetCurrent(home));
+    OK(cu.StreamWaitEvent(stream, done, 0));
+    OK(cu.MemFreeAsync(old, stream));
+    const CUdeviceptr fresh = async_block(kBytes, other);
+    fill(fresh, kBytes, 2, other);
+    OK(cu.EventSynchronize(done));
+    REQUIRE(holds(fresh, kBytes, 2));
+  });
+}
+
 TEST_P(Everywhere, NewContextWithAnOldHandleHasNoneOfItsBlocks) {
   run([] {
     for (int round = 0; round < 3; ++round) {

@@ -52,7 +52,10 @@ CUresult release_primary(CUdevice device) {
 
 CUresult reset_primary(CUdevice device) {
   if (!machine().has_device(device)) return CUDA_ERROR_INVALID_DEVICE;
-  close(&machine().devices[device].primary);
+  CUcontext primary = &machine().devices[device].primary;
+  const auto retains = primary->retains;  // A reset does not release the context.
+  close(primary);
+  primary->retains = retains;
   return CUDA_SUCCESS;
 }
 

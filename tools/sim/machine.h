@@ -161,7 +161,8 @@ CUresult check(CUcontext context);
 CUstream new_stream(CUcontext context, bool blocking);
 void destroy_stream(CUstream stream);
 CUresult resolve(CUstream& stream);
-Clock next_clock(CUstream stream);  // What new work on the stream would come after.
+Clock next_clock(CUstream stream);                  // What new work on the stream would come after.
+void advance(CUstream stream, const Clock& clock);  // Puts the stream behind all that it covers.
 CUresult submit(CUstream stream, const std::vector<Access>& accesses, std::function<void()> run);
 void wait_for(Clock clock);
 CUresult refuse_if_unsafe_in_capture();

@@ -89,12 +89,17 @@ Clock next_clock(CUstream stream) {
   return clock;
 }
 
+void advance(CUstream stream, const Clock& clock) {
+  merge(stream->clock, clock);
+  merge(stream->context->all, clock);
+  if (stream->blocking) merge(stream->context->blocking, clock);
+}
+
 CUresult submit(CUstream stream, const std::vector<Access>& accesses, std::function<void()> run) {
   if (stream->capture) return CUDA_SUCCESS;  // Graphs are never run here.
-  stream->clock = next_clock(stream);
-  machine().work.submit(stream->queue, stream->clock, accesses, std::move(run));
-  merge(stream->context->all, stream->clock);
-  if (stream->blocking) merge(stream->context->blocking, stream->clock);
+  Clock clock = next_clock(stream);
+  machine().work.submit(stream->queue, clock, accesses, std::move(run));
+  advance(stream, clock);
   return CUDA_SUCCESS;
 }
 
@@ -172,7 +177,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
     stream->capture->invalidated = true;
     return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
   }
-  merge(stream->clock, event->clock);
+  advance(stream, event->clock);
   return CUDA_SUCCESS;
 }
 
@@ -198,6 +203,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   if (event->context != stream->context) return CUDA_ERROR_INVALID_HANDLE;
   event->clock = next_clock(stream);
   event->capture = stream->capture;
+  if (!stream->capture) advance(stream, event->clock);
   return CUDA_SUCCESS;
 }
 
