@@ -8,6 +8,7 @@
 #include "shim/hook.h"
 #include "shim/libcuda.h"
 #include "shim/process.h"
+#include "shim/signatures.h"
 
 namespace gpumem {
 
@@ -37,23 +38,31 @@ class ProgramCall {
   std::tuple<Args...> args_;
 };
 
+// A function that acts on a stream comes in two variants.
+enum class Variant { kOnly, kLegacy, kPerThread };
+
 // What the null stream means depends on the variant that was called. Core never sees it.
-template <bool kPerThread, typename Arg>
+template <Variant kVariant, typename Arg>
 Arg name_stream(Arg arg) {
   if constexpr (std::is_same_v<Arg, CUstream>) {
-    if (arg == nullptr) return kPerThread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+    if (arg == nullptr) {
+      return kVariant == Variant::kPerThread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+    }
   }
   return arg;
 }
 
-template <bool kPerThread, typename Handler, typename... Args>
+template <Variant kVariant, typename Handler, typename... Args>
 [[gnu::always_inline]] inline CUresult dispatch(Hook& hook, Handler handler, Args... args) {
   const ProgramCall<Args...> call(hook, args...);
   try {
     if (active_runtime.load(std::memory_order_acquire) == nullptr) [[unlikely]] {
       if (const std::optional<CUresult> result = call_before_start(hook, call)) return *result;
     }
-    const CUresult result = handler(call, name_stream<kPerThread>(args)...);
+    const CUresult result = handler(call, name_stream<kVariant>(args)...);
+    if constexpr (kVariant != Variant::kOnly) {
+      runtime().order.implicit.note_work(name_stream<kVariant>(stream_among(args...)));
+    }
     if (result != CUDA_SUCCESS && is_sticky(result)) [[unlikely]] {
       runtime().note_fault();
     }
@@ -63,28 +72,28 @@ template <bool kPerThread, typename Handler, typename... Args>
   }
 }
 
-template <bool kPerThread, typename Handler, typename... Args>
+template <Variant kVariant, typename Handler, typename... Args>
 [[gnu::noinline]] CUresult dispatch_apart(Hook& hook, Handler handler, Args... args) {
-  return dispatch<kPerThread>(hook, handler, args...);
+  return dispatch<kVariant>(hook, handler, args...);
 }
 
 inline constexpr std::nullptr_t no_fast_path = nullptr;
 
 // `kAttempt` returns whether it has served the call. It comes before all that dispatch() sets up.
-template <bool kPerThread, auto kAttempt, typename Handler, typename... Args>
+template <Variant kVariant, auto kAttempt, typename Handler, typename... Args>
 [[gnu::always_inline]] inline CUresult enter(Hook& hook, Handler handler, Args... args) {
   if constexpr (!std::is_null_pointer_v<decltype(kAttempt)>) {
     try {
       Runtime* process = active_runtime.load(std::memory_order_acquire);
-      if (process != nullptr && kAttempt(*process, name_stream<kPerThread>(args)...)) [[likely]] {
+      if (process != nullptr && kAttempt(*process, name_stream<kVariant>(args)...)) [[likely]] {
         return CUDA_SUCCESS;
       }
     } catch (const std::exception&) {
       return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    return dispatch_apart<kPerThread>(hook, handler, args...);
+    return dispatch_apart<kVariant>(hook, handler, args...);
   } else {
-    return dispatch<kPerThread>(hook, handler, args...);
+    return dispatch<kVariant>(hook, handler, args...);
   }
 }
 

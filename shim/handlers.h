@@ -12,6 +12,7 @@
 #include "core/runtime/pool_controls.h"
 #include "core/runtime/recording.h"
 #include "core/runtime/streams.h"
+#include "shim/signatures.h"
 
 namespace gpumem {
 
@@ -23,27 +24,27 @@ template <CUresult (*kHandler)(Forward, CUstream)>
 inline constexpr auto on_stream =
     [](Forward forward, CUstream stream, auto... /*rest*/) { return kHandler(forward, stream); };
 
-inline constexpr auto on_create_stream = [](Forward forward, CUstream* stream, auto... /*rest*/) {
-  return create_stream(forward, stream);
-};
+CUresult on_create_stream(Forward forward, CUstream* stream, unsigned flags, auto... /*priority*/) {
+  return create_stream(forward, stream, flags);
+}
+
+inline CUresult on_create_green_stream(Forward forward, CUstream* stream, CUgreenCtx /*green*/,
+                                       unsigned flags, int /*priority*/) {
+  return create_stream(forward, stream, flags);
+}
 
 template <Reason kReason>
 inline constexpr auto exposes =
     [](Forward forward, auto... /*args*/) { return expose(kReason, forward); };
 
-// Only the result matters: every hook notices a kernel's fault.
+// For what dispatch() notes of any call: a kernel's fault, and work on a stream.
 inline constexpr auto watch = [](const auto& call, auto... /*args*/) { return call(); };
 inline constexpr auto retry = without_arguments<retry_in_current_context>;
 inline constexpr auto pay_first = without_arguments<pay_and_forward>;
 inline constexpr auto pay_first_and_retry = without_arguments<pay_and_retry>;
 inline constexpr auto launch = [](const auto& call, auto... /*args*/) { return launch_work(call); };
+inline constexpr auto launch_on_any_stream = without_arguments<launch_work_on_any_stream>;
 inline constexpr auto launch_on_host = without_arguments<launch_host_callback>;
-
-inline CUstream stream_among() { return nullptr; }
-CUstream stream_among(auto first, auto... rest) {
-  if constexpr (std::is_same_v<decltype(first), CUstream>) return first;
-  return stream_among(rest...);
-}
 
 inline Address as_address(CUdeviceptr address) { return address; }
 inline Address as_address(const void* pointer) { return to_address(pointer); }

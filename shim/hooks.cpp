@@ -11,7 +11,7 @@
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define HOOK(name, suffix, version, count, handler)                                          \
   DEFINE(name##suffix##_hook, #name, #name #suffix, PFN_##name##_v##version, version, count, \
-         false, handler, no_fast_path)
+         Variant::kOnly, handler, no_fast_path)
 #define HOOK_PT(name, suffix, version, count, handler, per_thread)                             \
   DEFINE_BOTH(name##suffix##_hook, #name, #name #suffix, #per_thread, PFN_##name##_v##version, \
               version, count, handler, no_fast_path)
@@ -22,28 +22,28 @@
   DEFINE_LOOKUP(name##suffix##_hook, #name, #name #suffix, PFN_##name##_v##version, version, count)
 
 #define DEFINE_BOTH(id, name, symbol, per_thread, Function, version, count, handler, attempt) \
-  DEFINE(id, name, symbol, Function, version, count, false, handler, attempt)                 \
-  DEFINE(id##_pt, name, symbol per_thread, Function, std::max(version, 7000), count, true,    \
-         handler, attempt)
+  DEFINE(id, name, symbol, Function, version, count, Variant::kLegacy, handler, attempt)      \
+  DEFINE(id##_pt, name, symbol per_thread, Function, std::max(version, 7000), count,          \
+         Variant::kPerThread, handler, attempt)
 
-#define DECLARE(id, name, symbol, Function, version, count, per_thread) \
-  [[gnu::visibility("default")]] CUresult id##_entry(                   \
-      GPUMEM_EACH_##count(GPUMEM_PARAMETER, Function)) asm(symbol);     \
-  constinit Hook id{name, symbol, version, per_thread,                  \
+#define DECLARE(id, name, symbol, Function, version, count, variant)       \
+  [[gnu::visibility("default")]] CUresult id##_entry(                      \
+      GPUMEM_EACH_##count(GPUMEM_PARAMETER, Function)) asm(symbol);        \
+  constinit Hook id{name, symbol, version, variant == Variant::kPerThread, \
                     [] { return reinterpret_cast<void*>(&id##_entry); }};
 
-#define DEFINE(id, name, symbol, Function, version, count, per_thread, handler, attempt)       \
-  DECLARE(id, name, symbol, Function, version, count, per_thread)                              \
+#define DEFINE(id, name, symbol, Function, version, count, variant, handler, attempt)          \
+  DECLARE(id, name, symbol, Function, version, count, variant)                                 \
   CUresult id##_entry(GPUMEM_EACH_##count(GPUMEM_PARAMETER, Function)) {                       \
     const auto handle = [](const auto& call, auto... args) { return handler(call, args...); }; \
     return [&](auto... args) {                                                                 \
-      return enter<per_thread, attempt>(id, handle, args...);                                  \
+      return enter<variant, attempt>(id, handle, args...);                                     \
     }(GPUMEM_EACH_##count(GPUMEM_ARGUMENT, Function));                                         \
   }
 
 // Looking a function up is not yet a use of CUDA, so these start nothing.
 #define DEFINE_LOOKUP(id, name, symbol, Function, version, count)                  \
-  DECLARE(id, name, symbol, Function, version, count, false)                       \
+  DECLARE(id, name, symbol, Function, version, count, Variant::kOnly)              \
   CUresult id##_entry(GPUMEM_EACH_##count(GPUMEM_PARAMETER, Function)) {           \
     GPUMEM_TRY(ProgramCall(id, GPUMEM_EACH_##count(GPUMEM_ARGUMENT, Function))()); \
     substitute_hook(a0, a1);                                                       \

@@ -44,6 +44,16 @@ struct Signature<CUresult (*)(Parameters...)> {
   using Parameter = std::tuple_element_t<kIndex, std::tuple<Parameters...>>;
 };
 
+// The stream that a call's arguments name, or null.
+inline CUstream stream_among() { return nullptr; }
+CUstream stream_among(auto first, auto... rest) {
+  if constexpr (std::is_same_v<decltype(first), CUstream>) return first;
+  if constexpr (std::is_same_v<decltype(first), const CUlaunchConfig*>) {
+    if (first != nullptr) return first->hStream;
+  }
+  return stream_among(rest...);
+}
+
 }  // namespace gpumem
 
 // GPUMEM_EACH_3(M, T) is M(T, 0), M(T, 1), M(T, 2). A wrong count does not compile.

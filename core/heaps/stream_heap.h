@@ -65,6 +65,9 @@ class alignas(64) StreamHeap {
   // The stream's handle while it has one of its own, by which a cached pointer is checked.
   std::atomic<CUstream> handle{nullptr};
 
+  // How far the stream is known to come after the work that it is implicitly ordered with.
+  std::atomic<ImplicitOrder::Epoch> ordered{0};
+
  private:
   // What a free leaves to be done once the lock is released.
   struct Chores {

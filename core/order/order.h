@@ -4,6 +4,7 @@
 #include "core/order/activity.h"
 #include "core/order/captures.h"
 #include "core/order/exposure.h"
+#include "core/order/implicit_order.h"
 
 namespace gpumem {
 
@@ -11,6 +12,7 @@ struct Order {
   Activity activity;
   Captures captures;
   Exposure exposure;
+  ImplicitOrder implicit;
 };
 
 }  // namespace gpumem

@@ -28,8 +28,24 @@ bool arena_serves(const Device& device) {
          !device.other_pool_chosen && !device.reuse_restricted;
 }
 
+CUresult record_fence(StreamHeap& heap, CUstream stream, Stamp& stamp) {
+  const CUresult result = heap.record_fence(stream, stamp);
+  return result == kRefused ? CUDA_ERROR_CONTEXT_IS_DESTROYED : result;
+}
+
+CUresult keep_implicit_order(StreamHeap& heap, CUstream stream) {
+  ImplicitOrder& implicit = runtime().order.implicit;
+  if (!implicit.has_work_since(heap.ordered, stream)) return CUDA_SUCCESS;
+  const ImplicitOrder::Epoch epoch = implicit.end_epoch();
+  Stamp stamp = 0;
+  GPUMEM_TRY(record_fence(heap, stream, stamp));
+  raise_to(heap.ordered, epoch);
+  return CUDA_SUCCESS;
+}
+
 CUresult from_arena(Device& device, StreamHeap& heap, CUstream stream, size_t bytes,
                     CUdeviceptr* address) {
+  GPUMEM_TRY(keep_implicit_order(heap, stream));
   const size_t size = round_up(bytes, kAlignment);
   bool grew = false;
   while ((*address = heap.allocate(bytes)) == 0) {
@@ -68,11 +84,20 @@ CUresult allocate_in_capture(Forward forward, Device& device) {
   return CUDA_SUCCESS;
 }
 
+CUresult free_to_heap(Block* block, StreamHeap& heap, CUstream stream) {
+  if (const CUresult error = keep_implicit_order(heap, stream); error != CUDA_SUCCESS) {
+    return unclaim(block, error);
+  }
+  runtime().device_of(*block).return_quota(block->requested);
+  heap.free(block, stream);
+  return CUDA_SUCCESS;
+}
+
 // For a block that this stream's heap cannot take: it waits for a fence of its own.
 CUresult hold_until_fence(Block* block, StreamHeap& heap, CUstream stream) {
   Stamp stamp = 0;
-  if (const CUresult error = heap.record_fence(stream, stamp); error != CUDA_SUCCESS) {
-    return unclaim(block, error == kRefused ? CUDA_ERROR_CONTEXT_IS_DESTROYED : error);
+  if (const CUresult error = record_fence(heap, stream, stamp); error != CUDA_SUCCESS) {
+    return unclaim(block, error);
   }
   Device& device = runtime().device_of(*block);
   device.account.statistics.count(Call::kFreeAsync);
@@ -147,12 +172,10 @@ CUresult free_async(Forward forward, CUdeviceptr address, CUstream stream) {
   StreamHeap* heap = heap_of(stream);
   if (heap == nullptr) return unclaim(block, CUDA_ERROR_INVALID_CONTEXT);
 
-  Device& device = runtime().device_of(*block);
   if (block->heap == Heap::kArena && heap->device() == block->device) {
-    device.return_quota(block->requested);
-    heap->free(block, stream);
-    return CUDA_SUCCESS;
+    return free_to_heap(block, *heap, stream);
   }
+  Device& device = runtime().device_of(*block);
   if (block->heap == Heap::kBlockCache &&
       (block->marked || device.idle_bytes() + block->size > device.idle_bound())) {
     return forward_async_free(block, forward, stream);

@@ -6,14 +6,21 @@
 namespace gpumem {
 
 // The stream's heap, if it can be had without a lock or a question about the stream.
-[[gnu::always_inline]] inline StreamHeap* quick_heap(Runtime& process, CUstream stream,
-                                                     Runtime::Detour handled = Runtime::kNoDetour) {
-  if (process.off_fast_path(handled)) return nullptr;
+[[gnu::always_inline]] inline StreamHeap* cached_heap(Runtime& process, CUstream stream) {
   if (!is_default_stream(stream)) return process.streams.cached(stream);
   Context* context = process.current_context();
   if (context == nullptr) return nullptr;
   if (stream == CU_STREAM_LEGACY) return &context->legacy_stream;
   return last_thread_stream.context == context ? last_thread_stream.heap : nullptr;
+}
+
+// The same, if a call needs nothing but that heap.
+[[gnu::always_inline]] inline StreamHeap* quick_heap(Runtime& process, CUstream stream,
+                                                     Runtime::Detour handled = Runtime::kNoDetour) {
+  if (process.off_fast_path(handled)) return nullptr;
+  StreamHeap* heap = cached_heap(process, stream);
+  return heap == nullptr || process.order.implicit.has_work_since(heap->ordered, stream) ? nullptr
+                                                                                         : heap;
 }
 
 [[gnu::always_inline]] inline bool allocate_from(StreamHeap* heap, CUdeviceptr* address,

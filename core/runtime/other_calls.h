@@ -42,6 +42,14 @@ template <typename Launch>
   return result == CUDA_ERROR_OUT_OF_MEMORY ? rescue_in_current_context(attempt) : result;
 }
 
+// For the deprecated launches, whose streams the shim does not work out.
+inline CUresult launch_work_on_any_stream(Forward forward) {
+  const CUresult result = launch_work(forward);
+  runtime().order.implicit.note_work(CU_STREAM_LEGACY);
+  runtime().order.implicit.note_work(CU_STREAM_PER_THREAD);
+  return result;
+}
+
 inline CUresult launch_host_callback(Forward forward) {
   runtime().order.exposure.begin(Reason::kHostCallback);
   return launch_work(forward);

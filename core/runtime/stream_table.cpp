@@ -23,6 +23,7 @@ StreamHeap& StreamTable::find_or_open(CUstream stream, Context& context) {
     StreamHeap*& heap = by_thread_[std::this_thread::get_id()][&context];
     if (heap == nullptr) heap = &open(context);
     last_thread_stream = {&context, heap};
+    runtime().order.implicit.note_blocking_stream();
     runtime().watch_thread_end();
     return *heap;
   }
@@ -78,6 +79,7 @@ StreamHeap& StreamTable::open(Context& context) {
   if (found != closed.end()) {
     StreamHeap& heap = **found;
     closed.erase(found);
+    heap.ordered = 0;
     return heap;
   }
   return context.device.arena.add_stream(context.fences);

@@ -46,8 +46,9 @@ StreamHeap* heap_of(CUstream stream) {
   return context == nullptr ? nullptr : &runtime().streams.find_or_open(stream, *context);
 }
 
-CUresult create_stream(Forward forward, const CUstream* stream) {
+CUresult create_stream(Forward forward, const CUstream* stream, unsigned flags) {
   GPUMEM_TRY(retry_in_current_context(forward));
+  if ((flags & CU_STREAM_NON_BLOCKING) == 0) runtime().order.implicit.note_blocking_stream();
   // The handle may come from a context that another thread has ended, and is yet to forget.
   runtime().streams.close(*stream);
   return CUDA_SUCCESS;

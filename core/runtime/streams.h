@@ -9,7 +9,7 @@ namespace gpumem {
 Context* context_of(CUstream stream);
 StreamHeap* heap_of(CUstream stream);
 
-CUresult create_stream(Forward forward, const CUstream* stream);
+CUresult create_stream(Forward forward, const CUstream* stream, unsigned flags);
 CUresult destroy_stream(Forward forward, CUstream stream);
 CUresult begin_capture(Forward forward, CUstream stream);
 CUresult end_capture(Forward forward, CUstream stream);

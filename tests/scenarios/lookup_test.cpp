@@ -53,7 +53,7 @@ TEST(Lookup, OtherVersionsAndNamesPassThrough) {
     load_driver();
     REQUIRE(is_gpumems(cu.find("cuMemAlloc", 13000)));
     for (void* other : {cu.find("cuMemAlloc", 2000), cu.find("cuMemAlloc", 99000),
-                        cu.find("cuEventRecord", 13000), dlsym(cu.library, "cuMemAlloc")}) {
+                        cu.find("cuEventDestroy", 13000), dlsym(cu.library, "cuMemAlloc")}) {
       REQUIRE(other != nullptr && !is_gpumems(other));
     }
     REQUIRE(cu.find("cuMemAllocAsync", 11000) == nullptr);

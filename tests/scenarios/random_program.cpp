@@ -60,7 +60,11 @@ RandomProgram::RandomProgram(World& world, unsigned seed) : world_(world), rando
   for (size_t device = 0; device < world.contexts.size(); ++device) {
     OK(cu.CtxSetCurrent(world.contexts[device]));
     for (CUstream stream : {new_stream(), new_stream(), CU_STREAM_PER_THREAD}) {
-      lanes_.push_back({device, stream, new_event(), {}});
+      lanes_.push_back({device, stream, new_event(), {}, stream == CU_STREAM_PER_THREAD});
+    }
+    if (!world.uses_legacy_stream) continue;
+    for (CUstream stream : {blocking_stream(), CU_STREAM_LEGACY}) {
+      lanes_.push_back({device, stream, new_event(), {}, true});
     }
   }
 }
@@ -74,8 +78,11 @@ RandomProgram::~RandomProgram() {
     });
     lock.unlock();
     while (!enter(lane).blocks.empty()) free_one(lane);
-    if (lane.stream != CU_STREAM_PER_THREAD) OK(cu.StreamDestroy(lane.stream));
+    if (lane.stream != CU_STREAM_PER_THREAD && lane.stream != CU_STREAM_LEGACY) {
+      OK(cu.StreamDestroy(lane.stream));
+    }
     OK(cu.EventDestroy(lane.event));
+    lane.blocking = false;  // No later lane may free on it.
   }
 }
 
@@ -163,10 +170,20 @@ void RandomProgram::free_one(Lane& lane) {
   }
   const bool crossed = below(8) == 0;
   if (!world_.frees_wait || (block.kind == Kind::kAsync) != crossed) {
-    return must([&] { return cu.MemFreeAsync(block.address, lane.stream); });
+    CUstream stream = stream_to_free_on(lane);
+    return must([&] { return cu.MemFreeAsync(block.address, stream); });
   }
   if (block.kind == Kind::kAsync) must([&] { return cu.StreamSynchronize(lane.stream); });
   must([&] { return cu.MemFree(block.address); });
+}
+
+// The lane's own, or one that is implicitly ordered behind it.
+CUstream RandomProgram::stream_to_free_on(const Lane& lane) {
+  if (!world_.uses_legacy_stream || !lane.blocking) return lane.stream;
+  const Lane& other = lanes_[below(lanes_.size())];
+  const bool ordered = other.device == lane.device && other.blocking &&
+                       (other.stream == CU_STREAM_LEGACY || lane.stream == CU_STREAM_LEGACY);
+  return ordered ? other.stream : lane.stream;
 }
 
 void RandomProgram::move_to_another_stream(Lane& lane) {
@@ -194,7 +211,7 @@ void RandomProgram::move_between_threads(Lane& lane) {
 }
 
 void RandomProgram::replace_stream(Lane& lane) {
-  if (lane.stream == CU_STREAM_PER_THREAD) return;
+  if (lane.blocking) return;
   while (!lane.blocks.empty()) free_one(lane);
   OK(cu.StreamDestroy(lane.stream));
   must([&] { return cu.StreamCreate(&lane.stream, CU_STREAM_NON_BLOCKING); });
@@ -202,7 +219,7 @@ void RandomProgram::replace_stream(Lane& lane) {
 
 // Other streams go on with their business meanwhile.
 void RandomProgram::capture(Lane& lane) {
-  if (lane.stream == CU_STREAM_PER_THREAD) return;
+  if (lane.blocking) return;
   must([&] { return cu.StreamBeginCapture(lane.stream, CU_STREAM_CAPTURE_MODE_RELAXED); });
   for (Lane& other : lanes_) {
     if (&other != &lane) below(2) == 0 ? allocate(enter(other)) : free_one(enter(other));

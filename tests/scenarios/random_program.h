@@ -31,8 +31,9 @@ class RandomProgram {
     std::vector<CUcontext> contexts;
     std::vector<CUdeviceptr> mismatches;
     bool calls_may_fail = false;
-    bool frees_wait = true;   // If not, every free is async, and little work is known to be done.
-    size_t async_share = 12;  // Of 20 allocations.
+    bool frees_wait = true;  // If not, every free is async, and little work is known to be done.
+    bool uses_legacy_stream = false;  // Its order with the blocking streams can hide a fault.
+    size_t async_share = 12;          // Of 20 allocations.
     size_t largest = 48 * kMiB;
 
     std::mutex mutex;
@@ -57,12 +58,14 @@ class RandomProgram {
     CUstream stream;
     CUevent event;
     std::vector<Block> blocks;
+    bool blocking;  // Such a lane is never captured or replaced.
   };
 
   size_t below(size_t bound) { return random_() % bound; }
   Lane& enter(Lane& lane);
   void allocate(Lane& lane);
   void free_one(Lane& lane);
+  CUstream stream_to_free_on(const Lane& lane);
   void move_to_another_stream(Lane& lane);
   void move_between_threads(Lane& lane);
   void replace_stream(Lane& lane);

@@ -79,6 +79,20 @@ TEST_P(Everywhere, RandomCallsWhoseFreesNeverWait) {
   }
 }
 
+TEST_P(Everywhere, RandomCallsThatRelyOnTheLegacyStreamsOrder) {
+  for (const unsigned threads : {1, 3}) {
+    const Outcome outcome = run([&] {
+      World world(1);
+      world.frees_wait = false;
+      world.uses_legacy_stream = true;
+      world.async_share = 17;
+      run_threads(world, threads, 400, 1500 / threads);
+      finish(world);
+    });
+    expect_exact_accounts(outcome, threads == 1);
+  }
+}
+
 TEST_P(Everywhere, RandomCallsOnSeveralThreadsAndDevices) {
   for (const int devices : {1, 2}) {
     if (on_gpu() && devices > 1) continue;

@@ -111,6 +111,12 @@ CUstream new_stream() {
   return stream;
 }
 
+CUstream blocking_stream() {
+  CUstream stream = nullptr;
+  OK(cu.StreamCreate(&stream, CU_STREAM_DEFAULT));
+  return stream;
+}
+
 CUevent new_event() {
   CUevent event = nullptr;
   OK(cu.EventCreate(&event, 0));

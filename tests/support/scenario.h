@@ -33,6 +33,7 @@ Outcome scenario(const Environment& environment, const Body& body);
 Outcome bare_scenario(const Environment& environment, const Body& body);  // Nothing is loaded.
 
 CUstream new_stream();
+CUstream blocking_stream();
 CUevent new_event();
 CUdeviceptr device_block(size_t bytes);
 CUdeviceptr async_block(size_t bytes, CUstream stream);
