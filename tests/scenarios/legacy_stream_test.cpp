@@ -63,6 +63,18 @@ TEST_P(Everywhere, WaitForABlockingStreamsFreeCoversTheLegacyStream) {
   });
 }
 
+TEST_P(Everywhere, FreeThatIsAPerThreadStreamsFirstUseComesAfterTheLegacyStream) {
+  run([] {
+    const CUdeviceptr block = async_block(kMiB, CU_STREAM_LEGACY);
+    slow_fill(block, kMiB, 1, CU_STREAM_LEGACY);
+    OK(cu.MemFreeAsync(block, CU_STREAM_PER_THREAD));
+    OK(cu.StreamSynchronize(CU_STREAM_PER_THREAD));
+    OK(cu.MemPoolTrimTo(default_pool(), 0));
+    CUstream other = new_stream();
+    require_unshared(async_block(kMiB, other), other);
+  });
+}
+
 TEST_P(Everywhere, QueryOfABlockingStreamsFreeCoversTheLegacyStream) {
   run([] {
     CUstream stream = blocking_stream();
