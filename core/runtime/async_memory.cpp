@@ -84,15 +84,6 @@ CUresult allocate_in_capture(Forward forward, Device& device) {
   return CUDA_SUCCESS;
 }
 
-CUresult free_to_heap(Block* block, StreamHeap& heap, CUstream stream) {
-  if (const CUresult error = keep_implicit_order(heap, stream); error != CUDA_SUCCESS) {
-    return unclaim(block, error);
-  }
-  runtime().device_of(*block).return_quota(block->requested);
-  heap.free(block, stream);
-  return CUDA_SUCCESS;
-}
-
 // For a block that this stream's heap cannot take: it waits for a fence of its own.
 CUresult hold_until_fence(Block* block, StreamHeap& heap, CUstream stream) {
   Stamp stamp = 0;
@@ -171,11 +162,17 @@ CUresult free_async(Forward forward, CUdeviceptr address, CUstream stream) {
   if (state.capturing || is_pinned(block->heap)) return unclaim(block, CUDA_ERROR_INVALID_VALUE);
   StreamHeap* heap = heap_of(stream);
   if (heap == nullptr) return unclaim(block, CUDA_ERROR_INVALID_CONTEXT);
-
-  if (block->heap == Heap::kArena && heap->device() == block->device) {
-    return free_to_heap(block, *heap, stream);
+  // Before the free has a stamp, which a wait on another thread could retire at once.
+  if (const CUresult error = keep_implicit_order(*heap, stream); error != CUDA_SUCCESS) {
+    return unclaim(block, error);
   }
+
   Device& device = runtime().device_of(*block);
+  if (block->heap == Heap::kArena && heap->device() == block->device) {
+    device.return_quota(block->requested);
+    heap->free(block, stream);
+    return CUDA_SUCCESS;
+  }
   if (block->heap == Heap::kBlockCache &&
       (block->marked || device.idle_bytes() + block->size > device.idle_bound())) {
     return forward_async_free(block, forward, stream);

@@ -140,6 +140,28 @@ TEST_P(Everywhere, BlockingStreamDoesNotInheritTheOrderOfAnEndedOne) {
   });
 }
 
+// Another thread's wait can end between a free's stamp and its fence.
+TEST(LegacyStream, WaitOnAnotherThreadDoesNotRetireAFreeThatIsNotYetOrdered) {
+  NEEDS_SIMULATOR();
+  scenario({}, [] {
+    CUstream user = blocking_stream();
+    CUstream other = new_stream();
+    std::atomic<bool> done{false};
+    std::thread waiter = start_thread([&] {
+      while (!done) OK(cu.StreamSynchronize(CU_STREAM_LEGACY));
+    });
+    for (int round = 0; round < 20'000; ++round) {
+      const CUdeviceptr block = device_block(kKiB);
+      fill(block, kKiB, 1, other);
+      OK(cu.StreamSynchronize(other));
+      fill(block, kKiB, 2, user);
+      OK(cu.MemFreeAsync(block, CU_STREAM_LEGACY));
+    }
+    done = true;
+    waiter.join();
+  });
+}
+
 TEST(LegacyStream, WaitForAFreeDoesNotCoverLaterWorkOnTheLegacyStream) {
   NEEDS_SIMULATOR();
   scenario({}, [] {
