@@ -28,8 +28,8 @@ CUresult rescue(Device* device, size_t bytes, Forward attempt) {
   if (runtime().settings.backend() == Backend::kNone) return result;
   if (device != nullptr && bytes > device->account.total) return result;
 
-  runtime()
-      .order.exposure.pay();  // The driver may hold memory for work that is thought to be over.
+  // The driver may hold memory for work that is thought to be over.
+  runtime().order.exposure.pay();
 
   // `step` returns whether it may have freed anything.
   const auto works_after = [&](FunctionRef<bool(Device&)> step) {

@@ -96,7 +96,7 @@ TEST(Capture, BlockAllocatedDuringOneIsCachedAfterIt) {
 TEST(Capture, OutlastsTheEndOfAStreamThatWasKeptForItsFrees) {
   scenario({"GPUMEM_MAX_CACHED=1M", "GPUMEM_IDLE_RELEASE=20ms"}, [] {
     std::array<CUstream, 2> streams{};
-    for (CUstream& stream : streams) OK(cu.StreamCreate(&stream, CU_STREAM_DEFAULT));
+    for (CUstream& stream : streams) stream = blocking_stream();
     const auto [kept, capturing] = streams;
     const CUdeviceptr block = device_block(256 * kMiB);
     const size_t before = free_bytes();
