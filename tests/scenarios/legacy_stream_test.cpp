@@ -19,7 +19,9 @@ void require_unshared(CUdeviceptr block, CUstream stream) {
 }
 
 TEST_P(Everywhere, LegacyFreeAndAllocationOrderTwoBlockingStreams) {
-  for (const char* setting : {"GPUMEM_FILL=off", "GPUMEM_TRACE=trace", "GPUMEM_LIMIT=1GiB"}) {
+  const Scratch folder;
+  for (const std::string& setting :
+       Environment{"GPUMEM_FILL=off", "GPUMEM_TRACE=" + folder / "trace", "GPUMEM_LIMIT=1GiB"}) {
     run(
         [] {
           CUstream first = blocking_stream();
