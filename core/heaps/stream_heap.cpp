@@ -43,9 +43,22 @@ void StreamHeap::adopt(Block* range) {
 }
 
 CUresult StreamHeap::record_fence(CUstream stream, Stamp& stamp) {
-  GPUMEM_TRY(timeline_->record(Timeline::Use::kPolled,
-                               {[&](CUevent event) { return driver.cuEventRecord(event, stream); }},
-                               stamp));
+  return add_fence({[&](CUevent event) { return driver.cuEventRecord(event, stream); }}, stamp);
+}
+
+CUresult StreamHeap::follow_implicit_order(CUstream stream) {
+  Stamp stamp = 0;
+  if (stream == CU_STREAM_LEGACY) return record_fence(stream, stamp);
+  // The event comes after the legacy stream's work. Its own stream does only if it waits for it.
+  const auto record_and_wait = [&](CUevent event) {
+    GPUMEM_TRY(driver.cuEventRecord(event, stream));
+    return driver.cuStreamWaitEvent(stream, event, 0);
+  };
+  return add_fence({record_and_wait, 2}, stamp);
+}
+
+CUresult StreamHeap::add_fence(Timeline::Record record, Stamp& stamp) {
+  GPUMEM_TRY(timeline_->record(Timeline::Use::kPolled, record, stamp));
   // Blocks outside this heap may be pending on the fence. Until it completes, no later stream may
   // take the timeline over, or that stream's progress would retire them.
   const Lock lock(lock_);

@@ -38,6 +38,10 @@ class alignas(64) StreamHeap {
   // Only from within a call that the program makes on this stream.
   CUresult record_fence(CUstream stream, Stamp& stamp);
 
+  // The same, so that a wait for the stream also covers the work that it is implicitly ordered
+  // with.
+  CUresult follow_implicit_order(CUstream stream);
+
   // Gives the arena all the idle bytes as ranges, under the lock.
   template <typename Use>
   auto with_ranges(Use use) {
@@ -89,6 +93,7 @@ class alignas(64) StreamHeap {
   void put_locked(Block* block) REQUIRES(lock_);
   void dissolve(Block* block) REQUIRES(lock_);
   Chores free_locked(Block* block) REQUIRES(lock_);
+  CUresult add_fence(Timeline::Record record, Stamp& stamp);
   void do_chores(Chores chores, CUstream stream);
   void flush() REQUIRES(lock_);
 

@@ -28,24 +28,23 @@ bool arena_serves(const Device& device) {
          !device.other_pool_chosen && !device.reuse_restricted;
 }
 
-CUresult record_fence(StreamHeap& heap, CUstream stream, Stamp& stamp) {
-  const CUresult result = heap.record_fence(stream, stamp);
-  return result == kRefused ? CUDA_ERROR_CONTEXT_IS_DESTROYED : result;
+// A stream's fence is refused only if its context is going away.
+CUresult for_the_program(CUresult fenced) {
+  return fenced == kRefused ? CUDA_ERROR_CONTEXT_IS_DESTROYED : fenced;
 }
 
-CUresult keep_implicit_order(StreamHeap& heap, CUstream stream) {
+CUresult keep_implicit_order(ImplicitOrder::Action action, StreamHeap& heap, CUstream stream) {
   ImplicitOrder& implicit = runtime().order.implicit;
-  if (!implicit.has_work_since(heap.ordered, stream)) return CUDA_SUCCESS;
+  if (!implicit.needs_fence(action, stream, heap.ordered)) return CUDA_SUCCESS;
   const ImplicitOrder::Epoch epoch = implicit.end_epoch();
-  Stamp stamp = 0;
-  GPUMEM_TRY(record_fence(heap, stream, stamp));
+  GPUMEM_TRY(for_the_program(heap.follow_implicit_order(stream)));
   raise_to(heap.ordered, epoch);
   return CUDA_SUCCESS;
 }
 
 CUresult from_arena(Device& device, StreamHeap& heap, CUstream stream, size_t bytes,
                     CUdeviceptr* address) {
-  GPUMEM_TRY(keep_implicit_order(heap, stream));
+  GPUMEM_TRY(keep_implicit_order(ImplicitOrder::Action::kAllocate, heap, stream));
   const size_t size = round_up(bytes, kAlignment);
   bool grew = false;
   while ((*address = heap.allocate(bytes)) == 0) {
@@ -87,8 +86,8 @@ CUresult allocate_in_capture(Forward forward, Device& device) {
 // For a block that this stream's heap cannot take: it waits for a fence of its own.
 CUresult hold_until_fence(Block* block, StreamHeap& heap, CUstream stream) {
   Stamp stamp = 0;
-  if (const CUresult error = record_fence(heap, stream, stamp); error != CUDA_SUCCESS) {
-    return unclaim(block, error);
+  if (const CUresult error = heap.record_fence(stream, stamp); error != CUDA_SUCCESS) {
+    return unclaim(block, for_the_program(error));
   }
   Device& device = runtime().device_of(*block);
   device.account.statistics.count(Call::kFreeAsync);
@@ -163,7 +162,8 @@ CUresult free_async(Forward forward, CUdeviceptr address, CUstream stream) {
   StreamHeap* heap = heap_of(stream);
   if (heap == nullptr) return unclaim(block, CUDA_ERROR_INVALID_CONTEXT);
   // Before the free has a stamp, which a wait on another thread could retire at once.
-  if (const CUresult error = keep_implicit_order(*heap, stream); error != CUDA_SUCCESS) {
+  if (const CUresult error = keep_implicit_order(ImplicitOrder::Action::kFree, *heap, stream);
+      error != CUDA_SUCCESS) {
     return unclaim(block, error);
   }
 

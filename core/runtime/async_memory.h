@@ -15,12 +15,13 @@ namespace gpumem {
 }
 
 // The same, if a call needs nothing but that heap.
-[[gnu::always_inline]] inline StreamHeap* quick_heap(Runtime& process, CUstream stream,
+[[gnu::always_inline]] inline StreamHeap* quick_heap(Runtime& process, ImplicitOrder::Action action,
+                                                     CUstream stream,
                                                      Runtime::Detour handled = Runtime::kNoDetour) {
   if (process.off_fast_path(handled)) return nullptr;
   StreamHeap* heap = cached_heap(process, stream);
-  return heap == nullptr || process.order.implicit.has_work_since(heap->ordered, stream) ? nullptr
-                                                                                         : heap;
+  if (heap == nullptr) return nullptr;
+  return process.order.implicit.needs_fence(action, stream, heap->ordered) ? nullptr : heap;
 }
 
 [[gnu::always_inline]] inline bool allocate_from(StreamHeap* heap, CUdeviceptr* address,
@@ -31,12 +32,13 @@ namespace gpumem {
 
 [[gnu::always_inline]] inline bool allocate_async_quickly(Runtime& process, CUdeviceptr* address,
                                                           size_t bytes, CUstream stream) {
-  return allocate_from(quick_heap(process, stream), address, bytes);
+  return allocate_from(quick_heap(process, ImplicitOrder::Action::kAllocate, stream), address,
+                       bytes);
 }
 
 [[gnu::always_inline]] inline bool free_async_quickly(Runtime& process, CUdeviceptr address,
                                                       CUstream stream) {
-  StreamHeap* heap = quick_heap(process, stream);
+  StreamHeap* heap = quick_heap(process, ImplicitOrder::Action::kFree, stream);
   return heap != nullptr && heap->free(address, stream);
 }
 

@@ -1,5 +1,5 @@
-// An async allocation or free is an action in its stream, so it has the order that the legacy
-// stream keeps with blocking ones, also where no other call on the stream has.
+// Async calls take part in the order that the legacy stream keeps with blocking ones, also where no
+// other call on their stream does.
 #include "tests/support/scenario.h"
 
 namespace gpumem::test {
@@ -44,6 +44,7 @@ TEST_P(Everywhere, LegacyFreeAndAllocationOrderTwoThreadsOwnStreams) {
 }
 
 TEST_P(Everywhere, PerThreadStreamThatOnlySetsMemoryIsOrderedToo) {
+  NEEDS(!on_gpu() || !(is("NoPool") || is("DriverPool")));  // Driver 580's own pool hangs.
   run([] {
     for (int value = 1; value <= 2; ++value) {
       const CUdeviceptr block = async_block(kMiB, CU_STREAM_LEGACY);
@@ -99,13 +100,39 @@ TEST_P(Everywhere, BlockingStreamsFreeIsNotUnmappedUnderTheLegacyStream) {
   });
 }
 
-TEST_P(Everywhere, LegacyAllocationOrdersOtherData) {
+TEST_P(Everywhere, LegacyFreeOrdersOtherData) {
   run([] {
     const CUdeviceptr data = device_block(kMiB);
-    OK(cu.MemFreeAsync(async_block(kKiB, CU_STREAM_LEGACY), CU_STREAM_LEGACY));
+    const CUdeviceptr block = async_block(kKiB, CU_STREAM_LEGACY);
     slow_fill(data, kMiB, 1, blocking_stream());
-    async_block(kKiB, CU_STREAM_LEGACY);
+    OK(cu.MemFreeAsync(block, CU_STREAM_LEGACY));
     require_unshared(data, blocking_stream());
+  });
+}
+
+TEST_P(Everywhere, WaitForABlockingStreamsAllocationCoversTheLegacyStream) {
+  run([] {
+    const CUdeviceptr data = device_block(kMiB);
+    CUstream stream = blocking_stream();
+    OK(cu.MemFreeAsync(async_block(kKiB, stream), stream));
+    slow_fill(data, kMiB, 1, CU_STREAM_LEGACY);
+    async_block(kKiB, stream);
+    OK(cu.StreamSynchronize(stream));
+    require_unshared(data, new_stream());
+  });
+}
+
+TEST_P(Everywhere, LegacyAllocationLeavesBlockingStreamsIndependent) {
+  run([] {
+    CUstream busy = blocking_stream();
+    CUstream other = blocking_stream();
+    const CUdeviceptr data = device_block(kMiB);
+    OK(cu.MemFreeAsync(async_block(kKiB, CU_STREAM_LEGACY), CU_STREAM_LEGACY));
+    fill(0, 0, 0, busy, 1000);
+    async_block(kKiB, CU_STREAM_LEGACY);
+    fill(data, kMiB, 1, other);
+    OK(cu.StreamSynchronize(other));
+    REQUIRE_EQ(cu.StreamQuery(busy), CUDA_ERROR_NOT_READY);
   });
 }
 

@@ -15,9 +15,9 @@ extern "C" [[gnu::visibility("default")]] int __lsan_is_turned_off() {
   return forked_from_threads ? 1 : 0;
 }
 
-void use_every_heap() {
+void use_every_heap(CUstream stream = CU_STREAM_PER_THREAD) {
   OK(cu.MemFree(device_block(kMiB)));
-  OK(cu.MemFreeAsync(async_block(kMiB, CU_STREAM_PER_THREAD), CU_STREAM_PER_THREAD));
+  OK(cu.MemFreeAsync(async_block(kMiB, stream), stream));
   OK(cu.MemFreeHost(pinned_block(kMiB)));
 }
 
@@ -76,7 +76,8 @@ TEST(Lifetime, ChildForkedBeforeCudaStartsUsesItAndReports) {
 TEST(Lifetime, ChildForkedAfterCudaStartsGetsTheDriversErrorAndNoReport) {
   const Outcome outcome = scenario({"GPUMEM_REPORT=stderr", "GPUMEM_IDLE_RELEASE=5ms"}, [] {
     for (int round = 0; round < 5; ++round) {
-      use_every_heap();
+      // Driver 580 crashes in the exit of a child whose parent's thread has used its own stream.
+      use_every_heap(on_gpu() ? CU_STREAM_LEGACY : CU_STREAM_PER_THREAD);
       require_child_passes([] {
         forked_from_threads = true;
         CUdeviceptr block = 0;

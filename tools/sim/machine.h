@@ -33,6 +33,7 @@ struct CUstream_st {
 
 struct CUevent_st {
   CUcontext context = nullptr;
+  bool timed = false;
   gpusim::Clock clock;
   std::shared_ptr<CUgraph_st> capture;
 };

@@ -181,11 +181,12 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
   SIM_ENTER();
   SIM_TRY(check(current_context()));
   *event = &machine().events.emplace_back();
   (*event)->context = current_context();
+  (*event)->timed = (flags & CU_EVENT_DISABLE_TIMING) == 0;
   return CUDA_SUCCESS;
 }
 
@@ -203,7 +204,9 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   if (event->context != stream->context) return CUDA_ERROR_INVALID_HANDLE;
   event->clock = next_clock(stream);
   event->capture = stream->capture;
-  if (!stream->capture) advance(stream, event->clock);
+  // Any other event comes after the legacy stream's work, but a wait for its stream does not.
+  const bool is_work = event->timed || stream == stream->context->legacy;
+  if (!stream->capture && is_work) advance(stream, event->clock);
   return CUDA_SUCCESS;
 }
 
