@@ -10,14 +10,12 @@
 
 namespace gpumem {
 
-// All streams but the legacy one count as one side. A real async free comes after the other side's
-// earlier work, as does an allocation on a blocking stream. A pooled one queues nothing, so the
-// first after such work records a fence in its place. Only those fences end an epoch, so other
-// calls rarely write here.
+// All streams but the legacy one count as one side. A real async free comes after the
+// other side's earlier work, and a pooled one queues nothing. So the first after such work records
+// a fence in its place. Only those fences end an epoch, so other calls rarely write here.
 class alignas(64) ImplicitOrder {
  public:
   using Epoch = uint64_t;
-  enum class Action { kAllocate, kFree };
 
   void note_blocking_stream() {
     if (!any_blocking_) any_blocking_ = true;
@@ -30,8 +28,7 @@ class alignas(64) ImplicitOrder {
   }
 
   // Whether a stream whose last such fence ended `ordered` needs another.
-  bool needs_fence(Action action, CUstream stream, Epoch ordered) const {
-    if (action == Action::kAllocate && stream == CU_STREAM_LEGACY) return false;
+  bool has_work_since(Epoch ordered, CUstream stream) const {
     return any_blocking_ && last_work_[stream != CU_STREAM_LEGACY] > ordered;
   }
 

@@ -33,9 +33,9 @@ CUresult for_the_program(CUresult fenced) {
   return fenced == kRefused ? CUDA_ERROR_CONTEXT_IS_DESTROYED : fenced;
 }
 
-CUresult keep_implicit_order(ImplicitOrder::Action action, StreamHeap& heap, CUstream stream) {
+CUresult keep_implicit_order(StreamHeap& heap, CUstream stream) {
   ImplicitOrder& implicit = runtime().order.implicit;
-  if (!implicit.needs_fence(action, stream, heap.ordered)) return CUDA_SUCCESS;
+  if (!implicit.has_work_since(heap.ordered, stream)) return CUDA_SUCCESS;
   const ImplicitOrder::Epoch epoch = implicit.end_epoch();
   GPUMEM_TRY(for_the_program(heap.follow_implicit_order(stream)));
   raise_to(heap.ordered, epoch);
@@ -44,7 +44,6 @@ CUresult keep_implicit_order(ImplicitOrder::Action action, StreamHeap& heap, CUs
 
 CUresult from_arena(Device& device, StreamHeap& heap, CUstream stream, size_t bytes,
                     CUdeviceptr* address) {
-  GPUMEM_TRY(keep_implicit_order(ImplicitOrder::Action::kAllocate, heap, stream));
   const size_t size = round_up(bytes, kAlignment);
   bool grew = false;
   while ((*address = heap.allocate(bytes)) == 0) {
@@ -162,8 +161,7 @@ CUresult free_async(Forward forward, CUdeviceptr address, CUstream stream) {
   StreamHeap* heap = heap_of(stream);
   if (heap == nullptr) return unclaim(block, CUDA_ERROR_INVALID_CONTEXT);
   // Before the free has a stamp, which a wait on another thread could retire at once.
-  if (const CUresult error = keep_implicit_order(ImplicitOrder::Action::kFree, *heap, stream);
-      error != CUDA_SUCCESS) {
+  if (const CUresult error = keep_implicit_order(*heap, stream); error != CUDA_SUCCESS) {
     return unclaim(block, error);
   }
 

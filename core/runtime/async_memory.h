@@ -14,14 +14,18 @@ namespace gpumem {
   return last_thread_stream.context == context ? last_thread_stream.heap : nullptr;
 }
 
-// The same, if a call needs nothing but that heap.
-[[gnu::always_inline]] inline StreamHeap* quick_heap(Runtime& process, ImplicitOrder::Action action,
-                                                     CUstream stream,
+// The same, if an allocation needs nothing but that heap.
+[[gnu::always_inline]] inline StreamHeap* quick_heap(Runtime& process, CUstream stream,
                                                      Runtime::Detour handled = Runtime::kNoDetour) {
-  if (process.off_fast_path(handled)) return nullptr;
-  StreamHeap* heap = cached_heap(process, stream);
-  if (heap == nullptr) return nullptr;
-  return process.order.implicit.needs_fence(action, stream, heap->ordered) ? nullptr : heap;
+  return process.off_fast_path(handled) ? nullptr : cached_heap(process, stream);
+}
+
+// The same for a free.
+[[gnu::always_inline]] inline StreamHeap* ordered_heap(
+    Runtime& process, CUstream stream, Runtime::Detour handled = Runtime::kNoDetour) {
+  StreamHeap* heap = quick_heap(process, stream, handled);
+  return heap == nullptr || process.order.implicit.has_work_since(heap->ordered, stream) ? nullptr
+                                                                                         : heap;
 }
 
 [[gnu::always_inline]] inline bool allocate_from(StreamHeap* heap, CUdeviceptr* address,
@@ -32,13 +36,12 @@ namespace gpumem {
 
 [[gnu::always_inline]] inline bool allocate_async_quickly(Runtime& process, CUdeviceptr* address,
                                                           size_t bytes, CUstream stream) {
-  return allocate_from(quick_heap(process, ImplicitOrder::Action::kAllocate, stream), address,
-                       bytes);
+  return allocate_from(quick_heap(process, stream), address, bytes);
 }
 
 [[gnu::always_inline]] inline bool free_async_quickly(Runtime& process, CUdeviceptr address,
                                                       CUstream stream) {
-  StreamHeap* heap = quick_heap(process, ImplicitOrder::Action::kFree, stream);
+  StreamHeap* heap = ordered_heap(process, stream);
   return heap != nullptr && heap->free(address, stream);
 }
 

@@ -88,8 +88,7 @@ CUresult record_free(Call call, CUstream stream, Address address, Forward free) 
 }
 
 bool allocate_async_and_record(CUdeviceptr* address, size_t bytes, CUstream stream) {
-  StreamHeap* heap =
-      quick_heap(runtime(), ImplicitOrder::Action::kAllocate, stream, Runtime::kRecorder);
+  StreamHeap* heap = quick_heap(runtime(), stream, Runtime::kRecorder);
   if (!allocate_from(heap, address, bytes)) return false;
   Event event{.kind = Record::kAllocate,
               .call = Call::kMallocAsync,
@@ -103,7 +102,7 @@ bool allocate_async_and_record(CUdeviceptr* address, size_t bytes, CUstream stre
 
 bool free_async_and_record(CUdeviceptr address, CUstream stream) {
   Runtime& process = runtime();
-  StreamHeap* heap = quick_heap(process, ImplicitOrder::Action::kFree, stream, Runtime::kRecorder);
+  StreamHeap* heap = ordered_heap(process, stream, Runtime::kRecorder);
   Block* block = heap == nullptr ? nullptr : heap->claim(address);
   if (block == nullptr) return false;
   Event event{.kind = Record::kFree,

@@ -1,5 +1,5 @@
-// Async calls take part in the order that the legacy stream keeps with blocking ones, also where no
-// other call on their stream does.
+// An async free takes part in the order that the legacy stream keeps with blocking ones, also where
+// no other call on its stream does.
 #include "tests/support/scenario.h"
 
 namespace gpumem::test {
@@ -107,18 +107,6 @@ TEST_P(Everywhere, LegacyFreeOrdersOtherData) {
     slow_fill(data, kMiB, 1, blocking_stream());
     OK(cu.MemFreeAsync(block, CU_STREAM_LEGACY));
     require_unshared(data, blocking_stream());
-  });
-}
-
-TEST_P(Everywhere, WaitForABlockingStreamsAllocationCoversTheLegacyStream) {
-  run([] {
-    const CUdeviceptr data = device_block(kMiB);
-    CUstream stream = blocking_stream();
-    OK(cu.MemFreeAsync(async_block(kKiB, stream), stream));
-    slow_fill(data, kMiB, 1, CU_STREAM_LEGACY);
-    async_block(kKiB, stream);
-    OK(cu.StreamSynchronize(stream));
-    require_unshared(data, new_stream());
   });
 }
 

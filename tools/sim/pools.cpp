@@ -36,13 +36,12 @@ CUresult allocate_from(CUmemoryPool pool, CUdeviceptr* address, size_t bytes, CU
   if (bytes > m.memory) return CUDA_ERROR_OUT_OF_MEMORY;
   size_t size = round_up(bytes, 512);
   const Clock clock = next_clock(stream);
-  if (stream != stream->context->legacy) advance(stream, clock);
   const auto reusable = std::find_if(pool->idle.begin(), pool->idle.end(), [&](const auto& idle) {
     return idle.bytes >= size && idle.bytes <= 2 * size &&
            (covers(clock, idle.freed) || is_complete(idle.freed));
   });
   if (reusable != pool->idle.end()) {
-    merge(stream->clock, reusable->freed);
+    advance(stream, reusable->freed);
     *address = reusable->address;
     size = reusable->bytes;
     pool->idle.erase(reusable);
