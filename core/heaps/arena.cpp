@@ -88,8 +88,8 @@ bool Arena::borrow(StreamHeap& heap, CUstream stream, size_t size) {
   return false;
 }
 
-void Arena::trim(size_t wanted, Stamp until, Chunks::Fit fit) {
-  if (held_bytes() == 0 || wanted == 0) return;
+void Arena::trim(Wanted wanted, Stamp until, Chunks::Fit fit) {
+  if (held_bytes() == 0 || wanted() == 0) return;
   const Lock lock(mutex_);
   look_at_contexts();
   for (StreamHeap& stream : streams_) {
@@ -99,7 +99,7 @@ void Arena::trim(size_t wanted, Stamp until, Chunks::Fit fit) {
     // A stream that is still at work keeps its crumbs: they are what its next frees coalesce with.
     collect(stream, until, stream.last_free() > until ? kMiB : 0);
   }
-  unmap_shared(wanted, until, fit);
+  unmap_shared(wanted(), until, fit);
 }
 
 size_t Arena::releasable_bytes() {

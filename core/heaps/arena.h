@@ -24,12 +24,15 @@ class Arena {
   // A last resort: makes the stream wait for others so that it can have what they freed.
   bool borrow(StreamHeap& heap, CUstream stream, size_t size);
 
+  // Worked out under the lock, or two trims would each release the same excess.
+  using Wanted = FunctionRef<size_t()>;
+
   // Unmaps up to about `wanted` bytes that are retired and were freed by `until`.
-  void trim(size_t wanted, Stamp until = kEndOfTime) { trim(wanted, until, Chunks::Fit::kAtLeast); }
+  void trim(Wanted wanted, Stamp until = kEndOfTime) { trim(wanted, until, Chunks::Fit::kAtLeast); }
 
   // As cuMemPoolTrimTo: never below `bytes_to_keep`.
   void trim_to(size_t bytes_to_keep) {
-    trim(excess(held_bytes(), bytes_to_keep), kEndOfTime, Chunks::Fit::kAtMost);
+    trim([&] { return excess(held_bytes(), bytes_to_keep); }, kEndOfTime, Chunks::Fit::kAtMost);
   }
 
   // What trim() could unmap once all work is complete.
@@ -44,7 +47,7 @@ class Arena {
   void reset_peak_held() { peak_held_ = held_bytes(); }
 
  private:
-  void trim(size_t wanted, Stamp until, Chunks::Fit fit);
+  void trim(Wanted wanted, Stamp until, Chunks::Fit fit);
   void give_all_shared(StreamHeap& stream) REQUIRES(mutex_);
   bool supply(StreamHeap& stream, size_t size) REQUIRES(mutex_);
   bool supply_from_others(StreamHeap& stream, size_t size) REQUIRES(mutex_);

@@ -67,13 +67,22 @@ void show_driver_a_wait(Context& context) {
       [&] { return context.fences.synchronize() == CUDA_SUCCESS; });
 }
 
-void trim_pool(Device& device, size_t wanted, Stamp until = kEndOfTime) {
-  if (wanted == 0) return;
+void trim_pool(Device& device, Arena::Wanted wanted, Stamp until = kEndOfTime) {
   if (!device.uses_driver_pool()) return device.arena.trim(wanted, until);
+  if (wanted() == 0) return;
   if (until != kEndOfTime && !device.driver_pool().is_cold(until)) return;
   for (Context& context : device.contexts) show_driver_a_wait(context);
   const RelaxedCapture relaxed;
-  device.driver_pool().trim(wanted);
+  device.driver_pool().trim(wanted());
+}
+
+void trim_pool_to_bound(Device& device, Stamp until = kEndOfTime) {
+  trim_pool(
+      device, [&] { return std::min(over_bound(device), device.pool_idle_bytes()); }, until);
+}
+
+void empty_pool(Device& device) {
+  trim_pool(device, [] { return SIZE_MAX; });
 }
 
 bool evict_while_idle(Context& context, Stamp until, Condition wanted) {
@@ -103,8 +112,7 @@ void evict_after_wait(Context& context) {
   evict(context, context.cache, context.eviction_due, kAlways);
   context.eviction_due = kNothing;
   // What the pool has not used lately goes before the cache's blocks, and the rest after them.
-  trim_pool(device, std::min(over_bound(device), device.pool_idle_bytes()),
-            fence_clock.last_tick());
+  trim_pool_to_bound(device, fence_clock.last_tick());
   evict(context, context.cache, kEndOfTime, [&] { return over_bound(device) > 0; });
   trim_pool_after_wait(device);
 }
@@ -119,12 +127,12 @@ void evict_pinned_after_wait() {
 void trim_pool_after_wait(Device& device) {
   if (device.arena.held_bytes() == 0 && !device.uses_driver_pool()) return;
   if (device.has_threshold && device.arena.idle_bytes() > 0) {
-    device.arena.trim(excess(device.arena.held_bytes(), device.threshold));
+    device.arena.trim([&] { return excess(device.arena.held_bytes(), device.threshold); });
   }
   if (device.account.held <= device.idle_bound() || over_bound(device) == 0) return;
   if (now().time_since_epoch().count() < device.next_trim) return;
   const size_t held = device.account.held;
-  trim_pool(device, std::min(over_bound(device), device.pool_idle_bytes()));
+  trim_pool_to_bound(device);
   if (device.account.held >= held) {
     device.next_trim = (now() + kRestAfterFutileTrim).time_since_epoch().count();
   }
@@ -139,7 +147,7 @@ void trim_to_limit(Device& device) {
       context.eviction_due = fence_clock.read();
     }
   }
-  trim_pool(device, over());
+  trim_pool(device, over);
 }
 
 void finish_driver_frees(Device& device) {
@@ -153,7 +161,7 @@ void release_without_waiting(Device& device) {
   finish_driver_frees(device);
   drain_pending(device);
   for (Context& context : device.contexts) evict_while_idle(context, kEndOfTime, kAlways);
-  trim_pool(device, SIZE_MAX);
+  empty_pool(device);
 }
 
 void tidy(Device& device, Stamp unused_until) {
@@ -164,9 +172,10 @@ void tidy(Device& device, Stamp unused_until) {
       const bool done = evict_while_idle(context, unused_until, kAlways);
       context.eviction_due = done ? kNothing : unused_until;
     }
-    trim_pool(device, device.pool_idle_bytes(), unused_until);
+    trim_pool(
+        device, [&] { return device.pool_idle_bytes(); }, unused_until);
   }
-  trim_pool(device, std::min(over_bound(device), device.pool_idle_bytes()));
+  trim_pool_to_bound(device);
   for (Context& context : device.contexts) {
     evict_while_idle(context, kEndOfTime, [&] { return over_bound(device) > 0; });
   }
@@ -195,7 +204,7 @@ void release_for_neighbour(Device& device) {
       evict(context, context.cache, kEndOfTime, kAlways);
       if (device.uses_driver_pool()) context.fences.synchronize();
     }
-    trim_pool(device, SIZE_MAX);
+    empty_pool(device);
   }
   launches.open();
 }
@@ -211,14 +220,14 @@ void release_all(Device& device) {
     drain_pending(device);
   }
   for (Context& context : device.contexts) evict(context, context.cache, kEndOfTime, kAlways);
-  trim_pool(device, SIZE_MAX);
+  empty_pool(device);
   if (device.releasable_bytes() == 0) return;
   // What is left was freed on streams that are still at work.
   for (Context& context : device.contexts) {
     if (!device.uses_driver_pool() || context.fences.synchronize() != CUDA_SUCCESS)
       context.wait_as_far_as_possible();
   }
-  trim_pool(device, SIZE_MAX);
+  empty_pool(device);
 }
 
 void release_all_pinned() {

@@ -1,4 +1,6 @@
 // The default pool's controls, and pools that the program makes.
+#include <latch>
+
 #include "tests/support/scenario.h"
 
 namespace gpumem::test {
@@ -38,6 +40,25 @@ TEST(Pools, ArenaKeepsWhatTheProgramAsksItToKeep) {
     REQUIRE_EQ(reserved(), 512 * kMiB);
     OK(cu.MemPoolTrimTo(default_pool(), 100 * kMiB));
     REQUIRE(reserved() >= 100 * kMiB && reserved() <= 132 * kMiB);
+  });
+}
+
+TEST(Pools, TrimsThatRaceLeaveWhatTheProgramAsksToKeep) {
+  scenario({}, [] {
+    set_attribute(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 128 * kMiB);
+    for (int round = 0; round < (on_gpu() ? 10 : 1000); ++round) {
+      OK(cu.MemFreeAsync(async_block(kGiB, nullptr), nullptr));
+      std::latch ready(2);
+      const auto trim = [&] {
+        ready.arrive_and_wait();
+        OK(cu.CtxSynchronize());
+        OK(cu.MemPoolTrimTo(default_pool(), 64 * kMiB));
+      };
+      std::thread other = start_thread(trim);
+      trim();
+      other.join();
+      REQUIRE(reserved() >= 64 * kMiB);
+    }
   });
 }
 
