@@ -36,6 +36,7 @@ extern "C" CUresult CUDAAPI cuDeviceGetUuid(CUuuid* uuid, CUdevice device);
   X(cuEventQuery)                  \
   X(cuEventRecord)                 \
   X(cuEventSynchronize)            \
+  X(cuLaunchHostFunc)              \
   X(cuMemAddressReserve)           \
   X(cuMemAlloc)                    \
   X(cuMemAllocFromPoolAsync)       \

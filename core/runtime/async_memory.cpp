@@ -104,11 +104,21 @@ CUresult forward_async_free(Block* block, Forward forward, CUstream stream) {
   if (counts_as_idle || runtime().settings.backend() == Backend::kNone) return CUDA_SUCCESS;
   Context* context = context_of(stream);
   if (context == nullptr) return CUDA_SUCCESS;
+  context->start_callback_thread();
   context->fences.driver_frees().note_async_free(size);
   if (whole && !is_default_stream(stream)) {
     runtime().streams.find_or_open(stream, *context);  // So that its destruction is noticed.
     context->closing_streams.note_free(stream);
   }
+  return CUDA_SUCCESS;
+}
+
+// A graph's block, or one from another process's pool.
+CUresult free_unknown_async(CUdeviceptr address, bool already_free, Forward forward,
+                            CUstream stream) {
+  GPUMEM_TRY(free_unknown(address, already_free, forward));
+  Context* context = address == 0 || state_of(stream).capturing ? nullptr : context_of(stream);
+  if (context != nullptr) context->start_callback_thread();
   return CUDA_SUCCESS;
 }
 
@@ -121,6 +131,7 @@ CUresult allocate_async(Forward forward, CUdeviceptr* address, size_t bytes, CUs
   Device& device = context->device;
   if (state.capturing) return allocate_in_capture(forward, device);
   const bool pooled = arena_serves(device) && is_poolable(bytes, device.account);
+  if (!pooled) context->start_callback_thread();
   GPUMEM_TRY(allocate_on(device, bytes, address, [&] {
     if (!pooled) return from_driver(forward, address, bytes, device, !device.other_pool_chosen);
     return from_arena(device, *heap_of(stream), stream, bytes, address);
@@ -136,6 +147,7 @@ CUresult allocate_from_pool(Forward forward, CUdeviceptr* address, size_t bytes,
   const StreamState state = state_of(stream);
   if (context == nullptr || state.error != CUDA_SUCCESS) return forward();
   if (state.capturing) return allocate_in_capture(forward, context->device);
+  context->start_callback_thread();
   // A pool need not be on the stream's device, or on any.
   Device* owner = device_holding(pool);
   if (owner == nullptr) return retry_out_of_pinned_memory(forward);
@@ -150,7 +162,7 @@ CUresult allocate_from_pool(Forward forward, CUdeviceptr* address, size_t bytes,
 
 CUresult free_async(Forward forward, CUdeviceptr address, CUstream stream) {
   const auto [block, already_free] = runtime().table.claim(address);
-  if (block == nullptr) return free_unknown(address, already_free, forward);
+  if (block == nullptr) return free_unknown_async(address, already_free, forward, stream);
   if (is_forwarded(block->heap) || is_in_driver_pool(block->heap)) {
     return forward_async_free(block, forward, stream);
   }

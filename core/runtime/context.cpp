@@ -27,6 +27,19 @@ CUresult Context::own_stream(CUstream& stream) {
   return CUDA_SUCCESS;
 }
 
+void Context::start_callback_thread() {
+  if (has_callback_thread_ || runtime().settings.backend() == Backend::kNone) return;
+  const ContextScope scope(handle());
+  const RelaxedCapture relaxed;
+  // Not own_stream(), whose waits would then be behind the program's callbacks.
+  CUstream stream = nullptr;
+  if (driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) != CUDA_SUCCESS) return;
+  const CUhostFn nothing = [](void* /*data*/) {};
+  if (driver.cuLaunchHostFunc(stream, nothing, nullptr) == CUDA_SUCCESS)
+    has_callback_thread_ = true;
+  driver.cuStreamDestroy(stream);
+}
+
 std::vector<Context*> Context::peers() {
   if (!has_peers()) return {};
   const Lock lock(mutex_);
@@ -52,6 +65,7 @@ void Context::clear() {
   for (const auto& pinned : pinned_caches) pinned->drop_all();
   closing_streams.clear();
   eviction_due = 0;
+  has_callback_thread_ = false;
   const Lock lock(mutex_);
   own_stream_ = nullptr;
   peers_.clear();

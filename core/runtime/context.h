@@ -30,6 +30,10 @@ class Context {
   // A non-blocking stream for gpumem's own work, made on first use.
   CUresult own_stream(CUstream& stream);
 
+  // For when async calls reach the driver. Driver 580 then needs its callback thread to end a
+  // per-thread stream that is at work, and hangs if it has to start it from the ending thread.
+  void start_callback_thread();
+
   // The contexts that have peer access to this one's memory.
   bool has_peers() const { return has_peers_; }
   std::vector<Context*> peers();
@@ -58,6 +62,7 @@ class Context {
   CUstream own_stream_ GUARDED_BY(mutex_) = nullptr;
   std::vector<Context*> peers_ GUARDED_BY(mutex_);
   std::atomic<bool> has_peers_{false};
+  std::atomic<bool> has_callback_thread_{false};
 };
 
 }  // namespace gpumem

@@ -50,6 +50,7 @@ CUresult from_arena(Context& context, size_t bytes, CUdeviceptr* address) {
 CUresult from_driver_pool(Context& context, size_t bytes, CUdeviceptr* address) {
   Device& device = context.device;
   drain_pending(device);
+  context.start_callback_thread();
   const RelaxedCapture relaxed;
   CUstream stream = nullptr;
   GPUMEM_TRY(context.own_stream(stream));

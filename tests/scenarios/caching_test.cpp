@@ -13,6 +13,7 @@ TEST_P(Everywhere, RepeatingLoopHitsThePool) {
       OK(cu.MemFree(device_block(bytes)));
       OK(cu.MemFreeAsync(async_block(bytes, stream), stream));
       OK(cu.StreamSynchronize(stream));
+      if (sim != nullptr && round == 0) sim->step();  // For what gpumem itself queues at the start.
     }
   });
   EXPECT_EQ(outcome.number("/totals/allocations"), 400);

@@ -44,7 +44,6 @@ TEST_P(Everywhere, LegacyFreeAndAllocationOrderTwoThreadsOwnStreams) {
 }
 
 TEST_P(Everywhere, PerThreadStreamThatOnlySetsMemoryIsOrderedToo) {
-  NEEDS(!on_gpu() || !(is("NoPool") || is("DriverPool")));  // Driver 580's own pool hangs.
   run([] {
     for (int value = 1; value <= 2; ++value) {
       const CUdeviceptr block = async_block(kMiB, CU_STREAM_LEGACY);

@@ -60,6 +60,57 @@ TEST_P(Everywhere, ExitHandlersAndThreadDestructorsMayFree) {
   EXPECT_LE(outcome.number("/totals/live_blocks"), on_gpu() ? 1 : 0);
 }
 
+// Driver 580 hangs here unless the context's callback thread has been started.
+TEST_P(Everywhere, ThreadMayEndWithAFreePendingOnItsOwnStream) {
+  run([] {
+    for (const bool named_pool : {true, false, true}) {
+      on_another_thread([&] {
+        CUdeviceptr block = 0;
+        OK(named_pool ? cu.MemAllocFromPoolAsync(&block, kMiB, default_pool(), CU_STREAM_PER_THREAD)
+                      : cu.MemAllocAsync(&block, kMiB, CU_STREAM_PER_THREAD));
+        slow_fill(block, kMiB, 1, CU_STREAM_PER_THREAD);
+        OK(cu.MemFreeAsync(block, CU_STREAM_PER_THREAD));
+      });
+      OK(cu.CtxSynchronize());
+      OK(cu.DevicePrimaryCtxReset(0));
+      use_device();
+    }
+  });
+}
+
+TEST(Lifetime, CallbackThreadIsStartedOnceInEachContextWhoseAsyncCallsReachTheDriver) {
+  NEEDS_SIMULATOR();
+  const auto started_by = [](const std::string& setting, const Body& use, uint64_t times) {
+    scenario({setting}, [&] {
+      for (uint64_t contexts = 1; contexts <= 2; ++contexts) {
+        use();
+        use();
+        REQUIRE_EQ(sim->calls("cuLaunchHostFunc"), contexts * times);
+        OK(cu.CtxSynchronize());
+        OK(cu.DevicePrimaryCtxReset(0));
+        use_device();
+      }
+    });
+  };
+  started_by(
+      "GPUMEM_USE_POOL=1", [] { use_every_heap(); }, 0);
+  started_by(
+      "GPUMEM_USE_POOL=0", [] { use_every_heap(); }, 0);
+  started_by(
+      "GPUMEM_USE_ASYNC=1", [] { device_block(kMiB); }, 1);
+  started_by(
+      "GPUMEM_USE_ASYNC=1", [] { async_block(kMiB, nullptr); }, 1);
+  started_by(
+      "GPUMEM_MAX_CACHED=1M", [] { OK(cu.MemFreeAsync(device_block(4 * kMiB), nullptr)); }, 1);
+  started_by(
+      "GPUMEM_USE_POOL=1",
+      [] {
+        CUdeviceptr block = 0;
+        OK(cu.MemAllocFromPoolAsync(&block, kMiB, new_pool(), nullptr));
+      },
+      1);
+}
+
 TEST(Lifetime, ChildForkedBeforeCudaStartsUsesItAndReports) {
   const Outcome outcome = bare_scenario({"GPUMEM_REPORT=stderr"}, [] {
     load_driver();

@@ -72,7 +72,9 @@ TEST(Memory, BlockTooLargeToCacheIsNotLostWithTheStreamThatFreedIt) {
       sim->step();
     }
     REQUIRE(eventually([&] { return free_bytes() + kBytes / 2 > before; }));
-    if (sim != nullptr) REQUIRE(eventually([] { return sim->calls("cuStreamDestroy_v2") == 4; }));
+    if (sim == nullptr) return;
+    REQUIRE(eventually(
+        [] { return sim->calls("cuStreamDestroy_v2") == sim->calls("cuStreamCreate"); }));
   });
 }
 

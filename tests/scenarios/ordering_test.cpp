@@ -161,8 +161,6 @@ TEST_P(Everywhere, PerThreadStreamsAreDistinct) {
   run([] {
     leave_busy_block(kMiB, CU_STREAM_PER_THREAD);
     on_another_thread([] { require_fresh_block(kMiB, CU_STREAM_PER_THREAD); });
-    // Driver 580's own pool hangs on what follows, also without gpumem.
-    if (on_gpu() && (is("NoPool") || is("DriverPool"))) return;
     on_another_thread([] { leave_busy_block(kMiB, CU_STREAM_PER_THREAD); });
     on_another_thread([] { require_fresh_block(kMiB, CU_STREAM_PER_THREAD); });
   });

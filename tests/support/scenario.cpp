@@ -72,6 +72,12 @@ CUcontext use_device(int ordinal) {
   OK(cu.DevicePrimaryCtxRetain(&context, ordinal));
   OK(cu.CtxSetCurrent(context));
   load_kernels();
+  // Without gpumem's help, driver 580 can hang an ending thread: see docs/driver-facts.md.
+  const char* use_pool = std::getenv("GPUMEM_USE_POOL");
+  if (on_gpu() && use_pool != nullptr && std::string_view(use_pool) == "0") {
+    OK(cu.LaunchHostFunc(
+        CU_STREAM_LEGACY, [](void* /*data*/) {}, nullptr));
+  }
   return context;
 }
 
