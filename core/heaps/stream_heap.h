@@ -38,8 +38,7 @@ class alignas(64) StreamHeap {
   // Only from within a call that the program makes on this stream.
   CUresult record_fence(CUstream stream, Stamp& stamp);
 
-  // The same, so that a wait for the stream also covers the work that it is implicitly ordered
-  // with.
+  // The same, and a wait for the stream then covers the work that is implicitly before it.
   CUresult follow_implicit_order(CUstream stream);
 
   // Gives the arena all the idle bytes as ranges, under the lock.

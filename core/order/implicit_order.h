@@ -10,9 +10,9 @@
 
 namespace gpumem {
 
-// All streams but the legacy one count as one side. A real async free comes after the
-// other side's earlier work, and a pooled one queues nothing. So the first after such work records
-// a fence in its place. Only those fences end an epoch, so other calls rarely write here.
+// All streams but the legacy one count as one side. A real async free comes after the other side's
+// earlier work, and a pooled one queues nothing. So the first after such work records a fence in
+// its place. Only those fences end an epoch, so other calls rarely write here.
 class alignas(64) ImplicitOrder {
  public:
   using Epoch = uint64_t;

@@ -77,8 +77,8 @@ void trim_pool(Device& device, Arena::Wanted wanted, Stamp until = kEndOfTime) {
 }
 
 void trim_pool_to_bound(Device& device, Stamp until = kEndOfTime) {
-  trim_pool(
-      device, [&] { return std::min(over_bound(device), device.pool_idle_bytes()); }, until);
+  const auto over = [&] { return std::min(over_bound(device), device.pool_idle_bytes()); };
+  trim_pool(device, over, until);
 }
 
 void empty_pool(Device& device) {
@@ -172,8 +172,8 @@ void tidy(Device& device, Stamp unused_until) {
       const bool done = evict_while_idle(context, unused_until, kAlways);
       context.eviction_due = done ? kNothing : unused_until;
     }
-    trim_pool(
-        device, [&] { return device.pool_idle_bytes(); }, unused_until);
+    const auto idle = [&] { return device.pool_idle_bytes(); };
+    trim_pool(device, idle, unused_until);
   }
   trim_pool_to_bound(device);
   for (Context& context : device.contexts) {
