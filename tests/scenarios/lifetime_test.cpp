@@ -80,7 +80,7 @@ TEST_P(Everywhere, ThreadMayEndWithAFreePendingOnItsOwnStream) {
 
 TEST(Lifetime, CallbackThreadIsStartedOnceInEachContextWhoseAsyncCallsReachTheDriver) {
   NEEDS_SIMULATOR();
-  const auto started_by = [](const std::string& setting, const Body& use, uint64_t times) {
+  const auto started_by = [](const std::string& setting, uint64_t times, const Body& use) {
     scenario({setting}, [&] {
       for (uint64_t contexts = 1; contexts <= 2; ++contexts) {
         use();
@@ -92,23 +92,16 @@ TEST(Lifetime, CallbackThreadIsStartedOnceInEachContextWhoseAsyncCallsReachTheDr
       }
     });
   };
-  started_by(
-      "GPUMEM_USE_POOL=1", [] { use_every_heap(); }, 0);
-  started_by(
-      "GPUMEM_USE_POOL=0", [] { use_every_heap(); }, 0);
-  started_by(
-      "GPUMEM_USE_ASYNC=1", [] { device_block(kMiB); }, 1);
-  started_by(
-      "GPUMEM_USE_ASYNC=1", [] { async_block(kMiB, nullptr); }, 1);
-  started_by(
-      "GPUMEM_MAX_CACHED=1M", [] { OK(cu.MemFreeAsync(device_block(4 * kMiB), nullptr)); }, 1);
-  started_by(
-      "GPUMEM_USE_POOL=1",
-      [] {
-        CUdeviceptr block = 0;
-        OK(cu.MemAllocFromPoolAsync(&block, kMiB, new_pool(), nullptr));
-      },
-      1);
+  started_by("GPUMEM_USE_POOL=1", 0, [] { use_every_heap(); });
+  started_by("GPUMEM_USE_POOL=0", 0, [] { use_every_heap(); });
+  started_by("GPUMEM_USE_ASYNC=1", 1, [] { device_block(kMiB); });
+  started_by("GPUMEM_USE_ASYNC=1", 1, [] { async_block(kMiB, nullptr); });
+  started_by("GPUMEM_MAX_CACHED=1M", 1,
+             [] { OK(cu.MemFreeAsync(device_block(4 * kMiB), nullptr)); });
+  started_by("GPUMEM_USE_POOL=1", 1, [] {
+    CUdeviceptr block = 0;
+    OK(cu.MemAllocFromPoolAsync(&block, kMiB, new_pool(), nullptr));
+  });
 }
 
 TEST(Lifetime, ChildForkedBeforeCudaStartsUsesItAndReports) {
