@@ -33,6 +33,8 @@ class ProgramCall {
     return reinterpret_cast<CUresult (*)(Args...)>(next)(args...);
   }
 
+  std::string_view name() const { return hook_.symbol; }
+
  private:
   Hook& hook_;
   std::tuple<Args...> args_;
@@ -52,17 +54,15 @@ Arg name_stream(Arg arg) {
   return arg;
 }
 
-template <Variant kVariant, typename Handler, typename... Args>
-[[gnu::always_inline]] inline CUresult dispatch(Hook& hook, Handler handler, Args... args) {
-  const ProgramCall<Args...> call(hook, args...);
+// What surrounds every handler. `stream` is null for a call that names none.
+[[gnu::noinline]] inline CUresult run_handler(const Hook& hook, CUstream stream, Forward forward,
+                                              Forward handler) {
   try {
     if (active_runtime.load(std::memory_order_acquire) == nullptr) [[unlikely]] {
-      if (const std::optional<CUresult> result = call_before_start(hook, call)) return *result;
+      if (const std::optional<CUresult> result = call_before_start(hook, forward)) return *result;
     }
-    const CUresult result = handler(call, name_stream<kVariant>(args)...);
-    if constexpr (kVariant != Variant::kOnly) {
-      runtime().order.implicit.note_work(name_stream<kVariant>(stream_among(args...)));
-    }
+    const CUresult result = handler();
+    if (stream != nullptr) runtime().order.implicit.note_work(stream);
     if (result != CUDA_SUCCESS && is_sticky(result)) [[unlikely]] {
       runtime().note_fault();
     }
@@ -70,6 +70,15 @@ template <Variant kVariant, typename Handler, typename... Args>
   } catch (const std::exception&) {  // Not `...`: a cancelled thread must go on unwinding.
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
+}
+
+template <Variant kVariant, typename Handler, typename... Args>
+[[gnu::always_inline]] inline CUresult dispatch(Hook& hook, Handler handler, Args... args) {
+  const ProgramCall<Args...> call(hook, args...);
+  CUstream stream =
+      kVariant == Variant::kOnly ? nullptr : name_stream<kVariant>(stream_among(args...));
+  return run_handler(hook, stream, call,
+                     [&] { return handler(call, name_stream<kVariant>(args)...); });
 }
 
 template <Variant kVariant, typename Handler, typename... Args>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/runtime/async_memory.h"
+#include "core/runtime/bypass.h"
 #include "core/runtime/device_memory.h"
 #include "core/runtime/lifecycle.h"
 #include "core/runtime/mapped_memory.h"
@@ -33,16 +34,19 @@ inline CUresult on_create_green_stream(Forward forward, CUstream* stream, CUgree
   return create_stream(forward, stream, flags);
 }
 
-template <Reason kReason>
-inline constexpr auto exposes =
-    [](Forward forward, auto... /*args*/) { return expose(kReason, forward); };
+CUresult on_begin_capture(Forward forward, CUstream stream, auto... rest) {
+  return begin_capture(forward, stream, capture_mode_among(rest...));
+}
 
-// For what dispatch() notes of any call: a kernel's fault, and work on a stream.
-inline constexpr auto watch = [](const auto& call, auto... /*args*/) { return call(); };
-inline constexpr auto retry = without_arguments<retry_in_current_context>;
-inline constexpr auto pay_first = without_arguments<pay_and_forward>;
-inline constexpr auto pay_first_and_retry = without_arguments<pay_and_retry>;
-inline constexpr auto launch = [](const auto& call, auto... /*args*/) { return launch_work(call); };
+// For a function whose effect on streams and memory gpumem cannot follow.
+CUresult on_unsupported(const auto& call, auto... /*args*/) {
+  stop_pooling("the program called " + std::string(call.name()));
+  return call();
+}
+
+inline constexpr auto retry = without_arguments<retry_on_any_device>;
+inline constexpr auto wait_first = without_arguments<complete_waits_and_retry>;
+inline constexpr auto launch = without_arguments<launch_work>;
 inline constexpr auto launch_on_any_stream = without_arguments<launch_work_on_any_stream>;
 inline constexpr auto launch_on_host = without_arguments<launch_host_callback>;
 
@@ -51,6 +55,7 @@ inline Address as_address(const void* pointer) { return to_address(pointer); }
 
 template <Call kCall, auto kAllocate>
 CUresult allocates(Forward forward, auto* result, size_t bytes, auto... rest) {
+  if (in_host_callback()) return forward();
   return record_allocation(
       kCall, stream_among(rest...), bytes,
       [&] { return result == nullptr ? 0 : as_address(*result); },
@@ -59,6 +64,7 @@ CUresult allocates(Forward forward, auto* result, size_t bytes, auto... rest) {
 
 template <Call kCall, auto kFree>
 CUresult frees(Forward forward, auto block, auto... rest) {
+  if (in_host_callback()) return forward();
   return record_free(kCall, stream_among(rest...), as_address(block),
                      [&] { return kFree(forward, block, rest...); });
 }
@@ -127,10 +133,6 @@ CUresult on_get_pointer_attributes(const auto& call, unsigned count,
 CUresult on_host_pointer_query(Forward forward, auto* /*answer*/, void* pointer,
                                auto... /*flags*/) {
   return refuse_if_freed(forward, to_address(pointer));
-}
-
-CUresult on_find_variable(Forward forward, CUdeviceptr* address, auto... /*rest*/) {
-  return find_variable(forward, address);
 }
 
 CUresult on_export_range(Forward forward, void* /*handle*/, CUdeviceptr address, auto... /*rest*/) {

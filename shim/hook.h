@@ -1,4 +1,4 @@
-// One exported function, and the function that it stands in front of.
+// One row of hooks.def: a driver function, and the exported function that stands in front of it.
 #pragma once
 
 #include <atomic>
@@ -12,7 +12,7 @@ struct Hook {
   std::string_view symbol;  // As dlsym knows it. Both end in a null.
   int version;
   bool per_thread;
-  void* (*address)();
+  void* (*address)();                // Null for a harmless function, which is not hooked.
   std::atomic<void*> next{nullptr};  // Found on first use.
 };
 

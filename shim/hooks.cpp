@@ -18,6 +18,11 @@
 #define FAST_HOOK(name, version, count, handler, attempt)                                  \
   DEFINE_BOTH(name##_hook, #name, #name, "_ptsz", PFN_##name##_v##version, version, count, \
               handler, attempt)
+#define OPAQUE_HOOK(name, suffix, version, count, handler)                                 \
+  DEFINE(name##suffix##_hook, #name, #name #suffix, Words, version, count, Variant::kOnly, \
+         handler, no_fast_path)
+#define KNOWN(name, suffix, version) \
+  DEFINE_KNOWN(name##suffix##_hook, #name, #name #suffix, version)
 #define LOOKUP_HOOK(name, suffix, version, count) \
   DEFINE_LOOKUP(name##suffix##_hook, #name, #name #suffix, PFN_##name##_v##version, version, count)
 
@@ -50,12 +55,17 @@
     return CUDA_SUCCESS;                                                           \
   }
 
+#define DEFINE_KNOWN(id, name, symbol, version) \
+  constinit Hook id{name, symbol, version, false, nullptr};
+
 namespace gpumem {
 
 #include "shim/hooks.def"
 
 #undef DEFINE
 #undef DEFINE_LOOKUP
+#undef DEFINE_KNOWN
+#define DEFINE_KNOWN(id, ...) &id,
 #define DEFINE(id, ...) &id,
 #define DEFINE_LOOKUP(id, ...) &id,
 // NOLINTEND(bugprone-macro-parentheses)

@@ -25,7 +25,7 @@ void* drivers_own(const Hook& hook) {
 [[gnu::noinline]] const Hook* hook_exported_as(const char* name) {
   const std::string_view symbol = name;
   for (const Hook* hook : hooks()) {
-    if (hook->symbol == symbol) return hook;
+    if (hook->symbol == symbol && hook->address != nullptr) return hook;
   }
   return nullptr;
 }
@@ -84,7 +84,7 @@ void substitute_hook(const char* name, void** function) {
   if (name == nullptr || function == nullptr || *function == nullptr) return;
   const std::string_view wanted = name;
   for (const Hook* hook : hooks()) {
-    if (hook->name == wanted && drivers_own(*hook) == *function) {
+    if (hook->name == wanted && hook->address != nullptr && drivers_own(*hook) == *function) {
       *function = hook->address();
       return;
     }
@@ -104,7 +104,6 @@ extern "C" GPUMEM_UNSANITIZED Route gpumem_route_dlsym(void* handle, const char*
     if (const Hook* hook = hook_exported_as(symbol))
       return {look_up(*hook, handle, caller), nullptr};
   }
-  if (symbol != nullptr && (begins(symbol, "ibv_") || begins(symbol, "gdr_"))) note_rdma_library();
   return {nullptr, next_dlsym()};
 }
 

@@ -29,18 +29,6 @@ bool under_compute_sanitizer() {
          (injected != nullptr && std::strstr(injected, "sanitizer") != nullptr);
 }
 
-// Such a library can hand device memory to a network card with no CUDA call.
-bool has_rdma_library() {
-  bool found = false;
-  for (const char* name : {"libibverbs.so.1", "libgdrapi.so.2"}) {
-    void* library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
-    if (library != nullptr) dlclose(library);
-    found |= library != nullptr;
-  }
-  dlerror();
-  return found;
-}
-
 // CUDA does not work in the child of a process that has started it. The driver will say so.
 void stand_aside_in_child() {
   stands_aside = true;
@@ -75,7 +63,6 @@ bool start_if_driver_is_ready() {
   if (found.cuDeviceGetCount == nullptr || found.cuDeviceGetCount(&devices) != CUDA_SUCCESS) {
     return false;
   }
-  const bool rdma = has_rdma_library();
   std::optional<Unwinder> unwinder;
   if (settings->backtrace) unwinder.emplace();
   connect_profiler();
@@ -84,7 +71,6 @@ bool start_if_driver_is_ready() {
   if (active_runtime != nullptr) return true;
   driver = found;
   auto* started = new Runtime(*settings, unwinder);
-  if (rdma) started->order.exposure.begin(Reason::kRdma);
   pthread_atfork(nullptr, nullptr, stand_aside_in_child);
   active_runtime = started;
   return true;
@@ -107,10 +93,6 @@ bool start_if_driver_is_ready() {
 }
 
 }  // namespace
-
-void note_rdma_library() {
-  if (Runtime* process = active_runtime) process->order.exposure.begin(Reason::kRdma);
-}
 
 std::optional<CUresult> call_before_start(const Hook& hook, Forward forward) {
   if (stands_aside) return forward();

@@ -12,7 +12,4 @@ namespace gpumem {
 // or nothing if the runtime has started and should handle it.
 std::optional<CUresult> call_before_start(const Hook& hook, Forward forward);
 
-// The program has looked up a function of an RDMA library that it loaded after CUDA started.
-void note_rdma_library();
-
 }  // namespace gpumem

@@ -4,36 +4,42 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
+#include <cstdint>
 #include <tuple>
 
-// Those that cudaTypedefs.h hides as superseded, or that would need another library's headers.
-using PFN_cuMemHostRegister_v4000 = PFN_cuMemHostRegister_v6050;
+namespace gpumem {
+
+// Those that cudaTypedefs.h hides as superseded, that would need another library's headers, or that
+// are newer than CUDA 13.0.
 using PFN_cuDevicePrimaryCtxRelease_v7000 = PFN_cuDevicePrimaryCtxRelease_v11000;
 using PFN_cuDevicePrimaryCtxReset_v7000 = PFN_cuDevicePrimaryCtxReset_v11000;
 using PFN_cuCtxDestroy_v2000 = PFN_cuCtxDestroy_v4000;
 using PFN_cuStreamDestroy_v2000 = PFN_cuStreamDestroy_v4000;
 using PFN_cuIpcOpenMemHandle_v4010 = PFN_cuIpcOpenMemHandle_v11000;
 using PFN_cuStreamBeginCapture_v10000 = CUresult (*)(CUstream);
-using PFN_cuGraphInstantiate_v10000 = CUresult (*)(CUgraphExec*, CUgraph, CUgraphNode*, char*,
-                                                   size_t);
-using PFN_cuGraphInstantiate_v11000 = PFN_cuGraphInstantiate_v10000;
-using PFN_cuProfilerStart_v4000 = CUresult (*)();
-using PFN_cuProfilerStop_v4000 = CUresult (*)();
 using PFN_cuGLCtxCreate_v3020 = PFN_cuCtxCreate_v3020;
-using PFN_cuGLRegisterBufferObject_v2000 = CUresult (*)(unsigned);
-using PFN_cuGraphicsGLRegisterBuffer_v3000 = CUresult (*)(CUgraphicsResource*, unsigned, unsigned);
-using PFN_cuGraphicsGLRegisterImage_v3000 = CUresult (*)(CUgraphicsResource*, unsigned, unsigned,
-                                                         unsigned);
-using PFN_cuGraphicsEGLRegisterImage_v7000 = CUresult (*)(CUgraphicsResource*, void*, unsigned);
-using PFN_cuEGLStreamConsumerConnect_v7000 = CUresult (*)(void**, void*);
-using PFN_cuEGLStreamConsumerConnectWithFlags_v8000 = CUresult (*)(void**, void*, unsigned);
-using PFN_cuEGLStreamProducerConnect_v7000 = CUresult (*)(void**, void*, int, int);
-using PFN_cuEventCreateFromEGLSync_v9000 = CUresult (*)(CUevent*, void*, unsigned);
+using PFN_cuGLMapBufferObject_v3020 = CUresult (*)(CUdeviceptr*, size_t*, unsigned);
+using PFN_cuGLMapBufferObjectAsync_v3020 = CUresult (*)(CUdeviceptr*, size_t*, unsigned, CUstream);
 using PFN_cuVDPAUCtxCreate_v3020 = CUresult (*)(CUcontext*, unsigned, CUdevice, unsigned, void*);
-using PFN_cuGraphicsVDPAURegisterVideoSurface_v3010 = PFN_cuGraphicsGLRegisterBuffer_v3000;
-using PFN_cuGraphicsVDPAURegisterOutputSurface_v3010 = PFN_cuGraphicsGLRegisterBuffer_v3000;
+struct EglFrame {
+  void* planes[3];
+  unsigned properties[9];
+};
+using PFN_cuEGLStreamProducerPresentFrame_v7000 = CUresult (*)(void*, EglFrame, CUstream*);
+using PFN_cuLaunchHostFunc_v13010 = CUresult (*)(CUstream, CUhostFn, void*, unsigned);
+using PFN_cuStreamBeginCaptureToCig_v13010 = CUresult (*)(CUstream, void*);
+using PFN_cuStreamEndCaptureToCig_v13010 = CUresult (*)(CUstream);
+using PFN_cuStreamGetDevResource_v13010 = CUresult (*)(CUstream, void*, unsigned);
+using PFN_cuMemcpy3DWithAttributesAsync_v13020 = CUresult (*)(void*, uint64_t, CUstream);
+using PFN_cuMemcpyWithAttributesAsync_v13020 = CUresult (*)(CUdeviceptr, CUdeviceptr, size_t, void*,
+                                                            CUstream);
+using PFN_cuStreamBeginRecaptureToGraph_v13030 = CUresult (*)(CUstream, CUstreamCaptureMode,
+                                                              CUgraph, void*, void*);
+using PFN_cuFabricCpyBatchAsync_v13050 = CUresult (*)(size_t, void*, uint64_t, CUstream);
 
-namespace gpumem {
+// The signature of an OPAQUE_HOOK. Any integer or pointer travels as one word on x86-64 and
+// aarch64.
+struct Words;
 
 template <typename Function>
 struct Signature;
@@ -44,6 +50,12 @@ struct Signature<CUresult (*)(Parameters...)> {
   using Parameter = std::tuple_element_t<kIndex, std::tuple<Parameters...>>;
 };
 
+template <>
+struct Signature<Words> {
+  template <size_t kIndex>
+  using Parameter = uint64_t;
+};
+
 // The stream that a call's arguments name, or null.
 inline CUstream stream_among() { return nullptr; }
 CUstream stream_among(auto first, auto... rest) {
@@ -52,6 +64,13 @@ CUstream stream_among(auto first, auto... rest) {
     if (first != nullptr) return first->hStream;
   }
   return stream_among(rest...);
+}
+
+// The capture mode that a call's arguments name. The first version of the call had none.
+inline CUstreamCaptureMode capture_mode_among() { return CU_STREAM_CAPTURE_MODE_GLOBAL; }
+CUstreamCaptureMode capture_mode_among(auto first, auto... rest) {
+  if constexpr (std::is_same_v<decltype(first), CUstreamCaptureMode>) return first;
+  return capture_mode_among(rest...);
 }
 
 }  // namespace gpumem

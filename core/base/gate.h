@@ -30,7 +30,11 @@ class Gate {
 
   // Keeps newcomers out until open(). Returns whether those inside had left by the deadline.
   bool close(Time deadline = Time::max()) {
-    ++closers_;
+    close_without_waiting();
+    return wait_until_empty(deadline);
+  }
+  void close_without_waiting() { ++closers_; }
+  bool wait_until_empty(Time deadline = Time::max()) const {
     for (Backoff backoff; inside_ != 0; backoff.pause()) {
       if (now() >= deadline) return false;
     }

@@ -22,7 +22,6 @@ DeviceProperties DeviceProperties::of(CUdevice device) {
       std::max<size_t>(attribute(CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT), 1);
   properties.has_vmm = attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) != 0;
   properties.has_pools = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0;
-  properties.reaches_pageable_memory = attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) != 0;
   return properties;
 }
 

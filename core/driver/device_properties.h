@@ -18,7 +18,6 @@ struct DeviceProperties {
   size_t total_bytes = 0;
   size_t pitch_alignment = 1;
   bool has_vmm = false;
-  bool reaches_pageable_memory = false;
   bool has_pools = false;
 };
 

@@ -60,6 +60,7 @@ extern "C" CUresult CUDAAPI cuDeviceGetUuid(CUuuid* uuid, CUdevice device);
   X(cuStreamCreate)                \
   X(cuStreamDestroy)               \
   X(cuStreamGetCtx)                \
+  X(cuStreamGetCtx_v2)             \
   X(cuStreamIsCapturing)           \
   X(cuStreamQuery)                 \
   X(cuStreamSynchronize)           \
@@ -67,6 +68,8 @@ extern "C" CUresult CUDAAPI cuDeviceGetUuid(CUuuid* uuid, CUdevice device);
   X(cuThreadExchangeStreamCaptureMode)
 
 namespace gpumem {
+
+inline constexpr int kMostDevices = 256;  // Block::device is one byte.
 
 // A function that the installed driver lacks is null.
 struct Driver {

@@ -30,10 +30,10 @@ bool clearly_lacks(size_t bytes, CUdevice device) {
 
 }  // namespace
 
-Arena::Arena(Account& account, BlockTable& table, Exposure& exposure, CUdevice device)
+Arena::Arena(Account& account, BlockTable& table, SkippedWaits& skipped_waits, CUdevice device)
     : account_(account),
       table_(table),
-      exposure_(exposure),
+      skipped_waits_(skipped_waits),
       device_(static_cast<uint8_t>(device)),
       whole_heap_(streams_.emplace_front(account, table, device_, nullptr)),
       chunks_(account, device) {}
@@ -269,8 +269,8 @@ void Arena::make_room(StreamHeap& stream, Span growth, size_t size) {
     const Span spared = Runs(own, shared_).widen(growth, growth.size() + size);
     size_t wanted = held_bytes() + growth.size() - peak_held_;
     for (FreeRanges* ranges : {&shared_, &own}) {
-      const Stamp until =
-          std::min(ranges == &own ? stream.retired() : kEndOfTime, exposure_.settled());
+      const Stamp until = std::min(ranges == &own ? stream.retired() : kEndOfTime,
+                                   skipped_waits_.completed_until());
       for (Block* range : ranges->list(chunks_.granule(), until)) {
         if (wanted == 0 || (range->address < spared.end && range->end() > spared.start)) continue;
         const Span whole = chunks_.whole_chunks({range->address, range->end()}, wanted);
@@ -287,7 +287,7 @@ void Arena::make_room(StreamHeap& stream, Span growth, size_t size) {
 }
 
 void Arena::unmap_shared(size_t wanted, Stamp until, Chunks::Fit fit) {
-  until = std::min(until, exposure_.settled());
+  until = std::min(until, skipped_waits_.completed_until());
   shared_.join(until);
   for (Block* range : shared_.list(chunks_.granule(), until)) {
     const Span whole = chunks_.whole_chunks({range->address, range->end()}, wanted, fit);

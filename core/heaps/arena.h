@@ -10,7 +10,7 @@ namespace gpumem {
 // later work may use. This class is the slow path: it moves bytes between those and the driver.
 class Arena {
  public:
-  Arena(Account& account, BlockTable& table, Exposure& exposure, CUdevice device);
+  Arena(Account& account, BlockTable& table, SkippedWaits& skipped_waits, CUdevice device);
 
   StreamHeap& add_stream(ContextFences& context);
   const StableList<StreamHeap>& streams() const { return streams_; }
@@ -60,7 +60,7 @@ class Arena {
 
   Account& account_;
   BlockTable& table_;
-  Exposure& exposure_;
+  SkippedWaits& skipped_waits_;
   const uint8_t device_;
   StableList<StreamHeap> streams_;
   StreamHeap& whole_heap_;

@@ -51,10 +51,11 @@ void BlockCache::keep(Block* block) {
   account_.cached += block->size;
 }
 
-CUresult BlockCache::release(Block* block) {
+CUresult BlockCache::release(Block* block, CUstream stream) {
   // First, as another thread may be given this address the moment that it is free.
   table_.erase(block);
   const CUresult result = account_.statistics.driver_releases.time([&] {
+    if (stream != nullptr) return driver.cuMemFreeAsync(block->address, stream);
     return heap_ == Heap::kBlockCache ? driver.cuMemFree(block->address)
                                       : driver.cuMemFreeHost(to_pointer(block->address));
   });
@@ -66,11 +67,11 @@ CUresult BlockCache::release(Block* block) {
   return result;
 }
 
-bool BlockCache::evict_oldest(Stamp until) {
+bool BlockCache::evict_oldest(Stamp until, CUstream stream) {
   const RelaxedCapture relaxed;
   ++account_.evictions;
   Block* block = take_oldest(until);
-  const bool evicted = block != nullptr && release(block) == CUDA_SUCCESS;
+  const bool evicted = block != nullptr && release(block, stream) == CUDA_SUCCESS;
   --account_.evictions;
   if (block != nullptr) evicted ? recycle_record(block) : keep(block);
   return evicted;

@@ -31,12 +31,13 @@ class BlockCache {
   // All later work in the context must be ordered after the block's last use.
   void keep(Block* block);
 
-  // Hands a block back, which waits for the context. On failure it is still the caller's.
-  // The record is the caller's to recycle.
-  CUresult release(Block* block);
+  // Hands a block back, which waits for the context. With a `stream` it does not, and the driver
+  // releases the block at the next wait for that stream. On failure the block is still the
+  // caller's. The record is the caller's to recycle.
+  CUresult release(Block* block, CUstream stream = nullptr);
 
   // Hands back the block that has been idle longest, if its stamp is at most `until`.
-  bool evict_oldest(Stamp until = kEndOfTime);
+  bool evict_oldest(Stamp until = kEndOfTime, CUstream stream = nullptr);
   bool holds_any(Stamp until = kEndOfTime);
 
   // Idle bytes that evicting would not free, as they share a page with a live block.

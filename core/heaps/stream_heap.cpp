@@ -48,8 +48,7 @@ CUresult StreamHeap::record_fence(CUstream stream, Stamp& stamp) {
 
 CUresult StreamHeap::follow_implicit_order(CUstream stream) {
   Stamp stamp = 0;
-  if (stream == CU_STREAM_LEGACY) return record_fence(stream, stamp);
-  // The event comes after the legacy stream's work. Its own stream does only if it waits for it.
+  // The event comes after the earlier work. Its own stream does only if it waits for the event.
   const auto record_and_wait = [&](CUevent event) {
     GPUMEM_TRY(driver.cuEventRecord(event, stream));
     return driver.cuStreamWaitEvent(stream, event, 0);
@@ -58,7 +57,14 @@ CUresult StreamHeap::follow_implicit_order(CUstream stream) {
 }
 
 CUresult StreamHeap::add_fence(Timeline::Record record, Stamp& stamp) {
-  GPUMEM_TRY(timeline_->record(Timeline::Use::kPolled, record, stamp));
+  // The program is using this stream, so a call that may end its context probably will not.
+  CUresult result = CUDA_SUCCESS;
+  for (Backoff backoff;
+       (result = timeline_->record(Timeline::Use::kPolled, record, stamp)) == kRefused;
+       backoff.pause()) {
+    if (context_->handle() == nullptr) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  }
+  GPUMEM_TRY(result);
   // Blocks outside this heap may be pending on the fence. Until it completes, no later stream may
   // take the timeline over, or that stream's progress would retire them.
   const Lock lock(lock_);

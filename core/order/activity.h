@@ -9,7 +9,7 @@
 
 namespace gpumem {
 
-// The counts only have to change, so increments that race may be lost.
+// The count of launches only has to change, so increments that race may be lost.
 class alignas(64) Activity {
  public:
   LaunchGate& launch_gate() { return launch_gate_; }
@@ -21,12 +21,7 @@ class alignas(64) Activity {
   }
 
   void note_thread() {
-    [[gnu::tls_model("initial-exec")]] static thread_local uint64_t id = 0;
-    if (id == 0) id = ++threads_;
-    const uint64_t last = last_thread_;
-    if (last == id) return;
-    if (last != 0) thread_changes_ += 1;
-    last_thread_ = id;
+    if (!std::exchange(counted, true)) ++threads_;
   }
 
   // The calling thread has waited for its work.
@@ -39,16 +34,15 @@ class alignas(64) Activity {
   static bool take_step() { return std::exchange(stepped, false); }
 
   uint64_t launches() const { return launches_; }
-  uint64_t thread_changes() const { return thread_changes_; }
+  bool has_several_threads() const { return threads_ > 1; }
 
  private:
+  [[gnu::tls_model("initial-exec")]] static inline thread_local bool counted = false;
   [[gnu::tls_model("initial-exec")]] static inline thread_local bool ahead = false;
   [[gnu::tls_model("initial-exec")]] static inline thread_local bool stepped = false;
 
   LaunchGate launch_gate_;
   Relaxed<uint64_t> launches_;
-  Relaxed<uint64_t> last_thread_;
-  Relaxed<uint64_t> thread_changes_;
   std::atomic<uint64_t> threads_{0};
 };
 

@@ -1,54 +1,42 @@
-// Which stream captures are open. A call on a whole context would end any of them.
+// Which stream captures are open, and which calls they rule out.
 #pragma once
 
-#include <algorithm>
+#include <array>
+#include <bitset>
 #include <thread>
 #include <vector>
 
 #include "core/base/gate.h"
-#include "core/driver/scopes.h"
+#include "core/driver/driver.h"
 
 namespace gpumem {
 
+// A call on a whole context ends any capture that one of its streams is in. So gpumem makes such
+// calls inside the device's gate, which a capture closes before it begins or spreads there.
+//
+// Invariant: a gate is closed once for each capture that has reached its device, and count_ is the
+// number of captures. Both count one more after assume_open_for_good(). mutex_ guards the list.
 class Captures {
  public:
-  // Closed from just before a capture begins until it has ended. Context calls are made inside.
-  Gate& gate() { return gate_; }
-  bool any_open() const { return gate_.closed(); }
+  Gate& gate(CUdevice device) { return gates_[device]; }
+  bool any_open() const { return count_ != 0; }
 
-  CUresult begin(CUstream stream, Forward begin_capture) {
-    gate_.close();
-    const CUresult result = begin_capture();
-    if (result == CUDA_SUCCESS) {
-      const Lock lock(mutex_);
-      open_.push_back(origin_of(stream));
-    } else {
-      gate_.open();
-    }
-    return result;
-  }
+  // Whether the driver might refuse the calling thread a cudaMalloc or a cudaFree, on any device.
+  bool may_forbid_caller() { return any_open() && find_forbidding(); }
+
+  CUresult begin(CUstream stream, CUdevice device, CUstreamCaptureMode mode, Forward begin_capture);
+
+  // For a wait for an event, by which a stream of any device can join a capture.
+  CUresult maybe_join(CUstream stream, CUdevice device, Forward wait_for_event);
 
   // For a call that may end the stream's capture. A failed one may have ended it or not.
-  CUresult end(CUstream stream, Forward end_capture) {
-    if (!any_open()) return end_capture();
-    const Origin origin = origin_of(stream);
-    // Asked first: once a stream is destroyed, its handle may be another's, with a capture of its
-    // own.
-    if (!is_open(origin)) return end_capture();
-    const CUresult result = end_capture();
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    if (result != CUDA_SUCCESS) driver.cuStreamIsCapturing(stream, &status);
-    if (status == CU_STREAM_CAPTURE_STATUS_NONE) forget_one(origin);
-    return result;
-  }
+  CUresult end(CUstream stream, Forward end_capture);
 
-  void context_gone(CUcontext context) {
-    forget_if([&](const Origin& origin) { return origin.context == context; });
-  }
+  void context_gone(CUcontext context);
+  void thread_ended();
 
-  void thread_ended() {
-    forget_if([](const Origin& origin) { return origin.thread == std::this_thread::get_id(); });
-  }
+  // Captures may begin unseen from now on.
+  void assume_open_for_good();
 
  private:
   struct Origin {
@@ -57,37 +45,25 @@ class Captures {
     std::thread::id thread;  // For a per-thread stream.
     bool operator==(const Origin&) const = default;
   };
+  struct Capture {
+    Origin origin;
+    CUstreamCaptureMode mode;
+    std::thread::id thread;
+    std::bitset<kMostDevices> devices;
+    uint64_t number = 0;
+  };
 
-  static Origin origin_of(CUstream stream) {
-    Origin origin{stream, nullptr, {}};
-    driver.cuStreamGetCtx(stream, &origin.context);
-    if (stream == CU_STREAM_PER_THREAD) origin.thread = std::this_thread::get_id();
-    return origin;
-  }
+  static Origin origin_of(CUstream stream);
+  bool find_forbidding();
+  uint64_t number_of(const Origin& origin);  // 0 if it has no capture.
+  void forget_if(FunctionRef<bool(const Capture&)> ended);
 
-  bool is_open(const Origin& origin) {
-    const Lock lock(mutex_);
-    return std::find(open_.begin(), open_.end(), origin) != open_.end();
-  }
-
-  // Only one: another thread may already have begun the next capture on the same handle.
-  void forget_one(const Origin& origin) {
-    const Lock lock(mutex_);
-    const auto found = std::find(open_.begin(), open_.end(), origin);
-    if (found == open_.end()) return;
-    open_.erase(found);
-    gate_.open();
-  }
-
-  template <typename Predicate>
-  void forget_if(Predicate ended) {
-    const Lock lock(mutex_);
-    for (size_t count = std::erase_if(open_, ended); count > 0; --count) gate_.open();
-  }
-
-  Gate gate_;
+  std::atomic<int> count_{0};
+  std::atomic<bool> unseen_{false};
+  std::array<Gate, kMostDevices> gates_;
   Mutex mutex_;
-  std::vector<Origin> open_ GUARDED_BY(mutex_);
+  std::vector<Capture> open_ GUARDED_BY(mutex_);
+  uint64_t begun_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace gpumem

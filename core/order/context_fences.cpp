@@ -5,50 +5,93 @@
 namespace gpumem {
 
 void ContextFences::open(CUcontext context) {
+  source_.context = context;
+  resume();
+  read_flags();
+}
+
+void ContextFences::read_flags() {
+  const Gate::Pass alive(source_.lifetime);
+  if (!alive) return;
+  const ContextScope scope(handle());
   unsigned flags = 0;
   driver.cuCtxGetFlags(&flags);
   const bool sleeps = (flags & CU_CTX_SCHED_MASK) == CU_CTX_SCHED_BLOCKING_SYNC;
   source_.flags = CU_EVENT_DISABLE_TIMING | (sleeps ? CU_EVENT_BLOCKING_SYNC : 0);
-  source_.context = context;
-  resume();
 }
 
 void ContextFences::close() {
   timeline_.forget_events();
   driver_frees_.note_wait(driver_frees_.freed());
   source_.context = nullptr;
+  const Lock lock(lock_);
+  spare_events_ = {};
 }
 
 CUresult ContextFences::record(Timeline::Use use, Stamp& stamp) {
-  const Gate::Pass no_capture(order_.captures.gate());
+  const Gate::Pass no_capture(no_capture_);
   if (!no_capture || !driver.has_context_events()) return kRefused;
   return timeline_.record(
       use, {[&](CUevent event) { return driver.cuCtxRecordEvent(handle(), event); }}, stamp);
 }
 
+// Not cuCtxSynchronize, which also trims the driver's pools. Nor a query, which prints nothing.
 CUresult ContextFences::wait() {
   if (!driver.has_context_events()) return synchronize();
-  Stamp stamp = 0;
-  GPUMEM_TRY(record(Timeline::Use::kAwaited, stamp));
-  return timeline_.wait(stamp);
+  return with_event([&](CUevent event) {
+    const Stamp stamp = fence_clock.advance();
+    {
+      const Gate::Pass no_capture(no_capture_);
+      GPUMEM_TRY(no_capture ? driver.cuCtxRecordEvent(handle(), event) : kRefused);
+    }
+    source_.statistics.fence_calls.add();
+    const RelaxedCapture relaxed;
+    GPUMEM_TRY(source_.statistics.waits.time([&] { return driver.cuEventSynchronize(event); }));
+    timeline_.retire(stamp);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult ContextFences::flush_output() {
+  return with_event([](CUevent complete) { return driver.cuEventSynchronize(complete); });
+}
+
+CUresult ContextFences::with_event(FunctionRef<CUresult(CUevent)> use) {
+  const Gate::Pass alive(source_.lifetime);
+  if (!alive) return kRefused;
+  const unsigned flags = source_.flags;
+  const bool sleeps = (flags & CU_EVENT_BLOCKING_SYNC) != 0;
+  CUevent event = nullptr;
+  {
+    const Lock lock(lock_);
+    if (!spare_events_[sleeps].empty()) {
+      event = spare_events_[sleeps].back();
+      spare_events_[sleeps].pop_back();
+    }
+  }
+  if (event == nullptr) GPUMEM_TRY(source_.create_event(event, flags));
+  const CUresult result = use(event);
+  const Lock lock(lock_);
+  spare_events_[sleeps].push_back(event);
+  return result;
 }
 
 CUresult ContextFences::skip_wait(Timeline::Use use, Stamp& stamp) {
-  const Gate::Pass no_capture(order_.captures.gate());
+  const Gate::Pass no_capture(no_capture_);
   if (!no_capture) return kRefused;
   const auto barrier = [&](CUevent event) {
     GPUMEM_TRY(driver.cuCtxRecordEvent(handle(), event));
     return driver.cuCtxWaitEvent(handle(), event);
   };
   GPUMEM_TRY(timeline_.record(use, {barrier, 2}, stamp));
-  order_.exposure.owe(timeline_, source_.statistics, stamp);
+  order_.skipped_waits.record(timeline_, source_.statistics, stamp);
   return CUDA_SUCCESS;
 }
 
 bool ContextFences::is_idle() {
   // Without context events, all that is known is that nothing was launched since the last wait.
   if (!driver.has_context_events()) {
-    return !order_.captures.any_open() && launches_at_last_wait_ == order_.activity.launches();
+    return !no_capture_.closed() && launches_at_last_wait_ == order_.activity.launches();
   }
   Stamp stamp = 0;
   const bool recorded = record(Timeline::Use::kPolled, stamp) == CUDA_SUCCESS;
@@ -57,7 +100,7 @@ bool ContextFences::is_idle() {
 }
 
 CUresult ContextFences::synchronize() {
-  const Gate::Pass no_capture(order_.captures.gate());
+  const Gate::Pass no_capture(no_capture_);
   const Gate::Pass alive(source_.lifetime);
   if (!no_capture || !alive) return kRefused;
   const ContextScope scope(handle());

@@ -10,10 +10,14 @@ namespace gpumem {
 // Each call gives kRefused while a capture is open or the context is going away.
 class ContextFences {
  public:
-  ContextFences(Order& order, Statistics& statistics) : order_(order), source_(statistics) {}
+  ContextFences(Order& order, CUdevice device, Statistics& statistics)
+      : order_(order), no_capture_(order.captures.gate(device)), source_(statistics) {}
 
-  // The context must be current. The object is used again for a later context.
+  // The object is used again for a later context.
   void open(CUcontext context);
+
+  // Learns whether the program wants its waits to sleep or to spin.
+  void read_flags();
 
   // Brackets a call that may destroy the context.
   void suspend() { source_.lifetime.close(); }
@@ -21,6 +25,7 @@ class ContextFences {
   void close();  // In place of resume().
 
   CUcontext handle() const { return source_.context; }
+  Gate& capture_gate() { return no_capture_; }
   EventSource& source() { return source_; }
   Timeline& timeline() { return timeline_; }
   DriverFrees& driver_frees() { return driver_frees_; }
@@ -28,8 +33,13 @@ class ContextFences {
 
   CUresult record(Timeline::Use use, Stamp& stamp);
 
-  // What cudaFree does: blocks until all work so far is complete.
+  // What cudaFree does: blocks until all work so far is complete, prints what kernels have printed,
+  // and returns a kernel's fault.
   CUresult wait();
+
+  // What cudaFree of an async block does: all that but the wait. The driver refuses it in a capture
+  // where it would refuse that free.
+  CUresult flush_output();
 
   // Makes all later work wait for all work so far, and owes the program the wait.
   CUresult skip_wait(Timeline::Use use, Stamp& stamp);
@@ -44,11 +54,18 @@ class ContextFences {
   bool is_idle();
 
  private:
+  CUresult with_event(FunctionRef<CUresult(CUevent)> use);
+
   Order& order_;
+  Gate& no_capture_;
   EventSource source_;
   Timeline timeline_{source_, 32};
   DriverFrees driver_frees_;
   Relaxed<uint64_t> launches_at_last_wait_;
+
+  // Events that nothing is pending on: those whose waits spin, and those whose waits sleep.
+  SpinLock lock_;
+  std::array<std::vector<CUevent>, 2> spare_events_ GUARDED_BY(lock_);
 };
 
 }  // namespace gpumem

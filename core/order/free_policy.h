@@ -1,4 +1,4 @@
-// Decides how each cudaFree in one context waits, and carries that out.
+// Decides how each cudaFree in one context waits, and carries out the modes that do not.
 #pragma once
 
 #include "core/order/context_fences.h"
@@ -11,11 +11,8 @@ class FreePolicy {
   FreePolicy(FreeMode mode, Order& order, ContextFences& fences)
       : mode_(mode), order_(order), fences_(fences) {}
 
-  // kEventRequested and kUnobservable mean skip_wait(), kDeferredRequested means defer(), and the
-  // rest mean wait().
+  // kEventRequested means skip_wait(), kDeferredRequested means defer(), and the rest mean a wait.
   Reason choose();
-
-  CUresult wait();
 
   // Records the fence that the block is held back for.
   CUresult defer(Stamp& stamp);
@@ -25,16 +22,14 @@ class FreePolicy {
 
  private:
   // Each skipped wait lets the host queue more work, and all of it holds up any other thread's next
-  // kernel. So the host may be at most two windows of kernels ahead. The window grows while kernels
-  // prove short, and closes when they prove long, where waiting costs next to nothing.
+  // kernel. So beside other threads, the host may be at most two windows of kernels ahead. The
+  // window grows while kernels prove short, and closes when they prove long.
   struct Pace {
     unsigned steps = 0;  // Frees since the checkpoint that had a launch before them.
     unsigned short_steps = 0;
     Stamp checkpoint = 0;
   };
 
-  std::optional<Reason> exposure() const;
-  bool is_alone();
   template <typename Record>
   CUresult keep_pace(const Stamp& stamp, Record record);
   void note_wait(Duration waited, unsigned steps);
@@ -45,11 +40,6 @@ class FreePolicy {
 
   SpinLock lock_;
   Pace pace_ GUARDED_BY(lock_);
-
-  // As of the last free. They only steer between safe choices, so updates that race may be lost.
-  Relaxed<uint64_t> thread_changes_;
-  Relaxed<unsigned> frees_until_alone_;
-  Relaxed<bool> long_kernels_;
 };
 
 }  // namespace gpumem

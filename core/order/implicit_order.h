@@ -27,6 +27,12 @@ class alignas(64) ImplicitOrder {
     raise_to(last_work_[stream == CU_STREAM_LEGACY], epoch_.load());
   }
 
+  // After a call that may have queued work on any stream, or put every stream behind some.
+  void note_work_everywhere() {
+    note_work(CU_STREAM_LEGACY);
+    note_work(CU_STREAM_PER_THREAD);
+  }
+
   // Whether a stream whose last such fence ended `ordered` needs another.
   bool has_work_since(Epoch ordered, CUstream stream) const {
     return any_blocking_ && last_work_[stream != CU_STREAM_LEGACY] > ordered;

@@ -3,15 +3,15 @@
 
 #include "core/order/activity.h"
 #include "core/order/captures.h"
-#include "core/order/exposure.h"
 #include "core/order/implicit_order.h"
+#include "core/order/skipped_waits.h"
 
 namespace gpumem {
 
 struct Order {
   Activity activity;
   Captures captures;
-  Exposure exposure;
+  SkippedWaits skipped_waits;
   ImplicitOrder implicit;
 };
 

@@ -6,6 +6,13 @@
 
 namespace gpumem {
 
+CUresult EventSource::create_event(CUevent& event, unsigned event_flags) const {
+  const ContextScope scope(context);
+  GPUMEM_TRY(driver.cuEventCreate(&event, event_flags));
+  statistics.events.add();
+  return CUDA_SUCCESS;
+}
+
 CUresult Timeline::record(Use use, Record record, Stamp& stamp) {
   const Gate::Pass alive(source_.lifetime);
   if (!alive) return kRefused;
@@ -15,11 +22,9 @@ CUresult Timeline::record(Use use, Record record, Stamp& stamp) {
       !fences_.empty() && fences_.back().use == use && fences_.back().waiters == 0 &&
       (use == Use::kBarrier || (use == Use::kPolled && fences_.size() >= most_polled_));
   if (!take_over && spare_events_.empty()) {
-    const ContextScope scope(source_.context);
     CUevent event = nullptr;
-    GPUMEM_TRY(driver.cuEventCreate(&event, source_.flags));
+    GPUMEM_TRY(source_.create_event(event, source_.flags));
     spare_events_.push_back(event);
-    source_.statistics.events.add();
   }
   CUevent event = take_over ? fences_.back().event : spare_events_.back();
   stamp = fence_clock.advance();

@@ -12,11 +12,14 @@
 namespace gpumem {
 
 // The result of a call that was not made, because a capture is open or the context is going away.
-inline constexpr CUresult kRefused = CUDA_ERROR_NOT_PERMITTED;
+// It is no code of the driver's, and never reaches the program.
+inline constexpr auto kRefused = static_cast<CUresult>(CUDA_ERROR_UNKNOWN + 1);
 
 // What the timelines of one context share.
 struct EventSource {
   explicit EventSource(Statistics& counters) : statistics(counters) { lifetime.close(); }
+
+  CUresult create_event(CUevent& event, unsigned event_flags) const;
 
   Statistics& statistics;
   Gate lifetime;  // Open while the context exists. Its events are used only from inside.

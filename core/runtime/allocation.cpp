@@ -18,7 +18,7 @@ std::optional<unsigned char> fill_byte() {
 }  // namespace
 
 bool driver_may_refuse() {
-  if (runtime().order.captures.any_open()) return true;
+  if (runtime().order.captures.may_forbid_caller()) return true;
   // The cheapest call that fails once a kernel has faulted.
   CUstreamCaptureStatus status{};
   return driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &status) != CUDA_SUCCESS;

@@ -12,7 +12,8 @@ inline bool is_poolable(size_t bytes, const Account& account) {
 
 inline bool has_pools(const Context& context) { return context.origin != Context::Origin::kGreen; }
 
-// A capture is open or a kernel has faulted, so only the driver knows whether cudaMalloc works.
+// A capture may forbid it or a kernel has faulted, so only the driver knows whether cudaMalloc
+// works.
 bool driver_may_refuse();
 
 // `attempt` allocates device memory and admits the block, and may be run several times.

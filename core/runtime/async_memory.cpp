@@ -25,19 +25,14 @@ StreamState state_of(CUstream stream) {
 
 bool arena_serves(const Device& device) {
   return runtime().settings.use_pool && device.properties.has_vmm && device.properties.has_pools &&
-         !device.other_pool_chosen && !device.reuse_restricted;
-}
-
-// A stream's fence is refused only if its context is going away.
-CUresult for_the_program(CUresult fenced) {
-  return fenced == kRefused ? CUDA_ERROR_CONTEXT_IS_DESTROYED : fenced;
+         !device.other_pool_chosen && !device.reuse_restricted && !runtime().pooling_stopped;
 }
 
 CUresult keep_implicit_order(StreamHeap& heap, CUstream stream) {
   ImplicitOrder& implicit = runtime().order.implicit;
   if (!implicit.has_work_since(heap.ordered, stream)) return CUDA_SUCCESS;
   const ImplicitOrder::Epoch epoch = implicit.end_epoch();
-  GPUMEM_TRY(for_the_program(heap.follow_implicit_order(stream)));
+  GPUMEM_TRY(heap.follow_implicit_order(stream));
   raise_to(heap.ordered, epoch);
   return CUDA_SUCCESS;
 }
@@ -76,7 +71,7 @@ CUresult from_driver(Forward forward, CUdeviceptr* address, size_t bytes, Device
 
 // The memory belongs to the graph, which takes it when it is launched.
 CUresult allocate_in_capture(Forward forward, Device& device) {
-  GPUMEM_TRY(forward());
+  GPUMEM_TRY(retry_on_any_device(forward));
   device.account.statistics.count(Call::kCaptured);
   device.account.statistics.forwarded.add();
   return CUDA_SUCCESS;
@@ -86,7 +81,7 @@ CUresult allocate_in_capture(Forward forward, Device& device) {
 CUresult hold_until_fence(Block* block, StreamHeap& heap, CUstream stream) {
   Stamp stamp = 0;
   if (const CUresult error = heap.record_fence(stream, stamp); error != CUDA_SUCCESS) {
-    return unclaim(block, for_the_program(error));
+    return unclaim(block, error);
   }
   Device& device = runtime().device_of(*block);
   device.account.statistics.count(Call::kFreeAsync);
@@ -122,45 +117,20 @@ CUresult free_unknown_async(CUdeviceptr address, bool already_free, Forward forw
   return CUDA_SUCCESS;
 }
 
-}  // namespace
-
-CUresult allocate_async(Forward forward, CUdeviceptr* address, size_t bytes, CUstream stream) {
-  Context* context = address == nullptr || bytes == 0 ? nullptr : context_of(stream);
-  const StreamState state = state_of(stream);
-  if (context == nullptr || state.error != CUDA_SUCCESS) return forward();
-  Device& device = context->device;
-  if (state.capturing) return allocate_in_capture(forward, device);
-  const bool pooled = arena_serves(device) && is_poolable(bytes, device.account);
-  if (!pooled) context->start_callback_thread();
-  GPUMEM_TRY(allocate_on(device, bytes, address, [&] {
-    if (!pooled) return from_driver(forward, address, bytes, device, !device.other_pool_chosen);
-    return from_arena(device, *heap_of(stream), stream, bytes, address);
-  }));
-  if (!pooled) device.account.statistics.count(Call::kMallocAsync);
-  fill_on_stream(*address, bytes, stream);
+// Without a fence or a heap for the stream, which gpumem can no longer keep track of.
+CUresult free_from_callback(Block* block, CUstream stream) {
+  const CUhostFn give_to_arena = [](void* freed) {
+    discharge(*static_cast<Block*>(freed));
+    keep(static_cast<Block*>(freed));
+  };
+  Statistics& statistics = account_of(*block).statistics;
+  const CUresult result = driver.cuLaunchHostFunc(stream, give_to_arena, block);
+  if (result != CUDA_SUCCESS) return unclaim(block, result);
+  statistics.count(Call::kFreeAsync);
   return CUDA_SUCCESS;
 }
 
-CUresult allocate_from_pool(Forward forward, CUdeviceptr* address, size_t bytes, CUmemoryPool pool,
-                            CUstream stream) {
-  Context* context = address == nullptr || bytes == 0 ? nullptr : context_of(stream);
-  const StreamState state = state_of(stream);
-  if (context == nullptr || state.error != CUDA_SUCCESS) return forward();
-  if (state.capturing) return allocate_in_capture(forward, context->device);
-  context->start_callback_thread();
-  // A pool need not be on the stream's device, or on any.
-  Device* owner = device_holding(pool);
-  if (owner == nullptr) return retry_out_of_pinned_memory(forward);
-  Device& device = *owner;
-  GPUMEM_TRY(allocate_on(device, bytes, address, [&] {
-    return from_driver(forward, address, bytes, device, pool == device.default_pool());
-  }));
-  device.account.statistics.count(Call::kMallocFromPool);
-  fill_on_stream(*address, bytes, stream);
-  return CUDA_SUCCESS;
-}
-
-CUresult free_async(Forward forward, CUdeviceptr address, CUstream stream) {
+CUresult try_free_async(Forward forward, CUdeviceptr address, CUstream stream) {
   const auto [block, already_free] = runtime().table.claim(address);
   if (block == nullptr) return free_unknown_async(address, already_free, forward, stream);
   if (is_forwarded(block->heap) || is_in_driver_pool(block->heap)) {
@@ -170,6 +140,10 @@ CUresult free_async(Forward forward, CUdeviceptr address, CUstream stream) {
   if (state.error != CUDA_SUCCESS) return unclaim(block, state.error);
   // A capture may free only what a graph allocated.
   if (state.capturing || is_pinned(block->heap)) return unclaim(block, CUDA_ERROR_INVALID_VALUE);
+  if (runtime().pooling_stopped) {
+    return is_in_arena(block->heap) ? free_from_callback(block, stream)
+                                    : forward_async_free(block, forward, stream);
+  }
   StreamHeap* heap = heap_of(stream);
   if (heap == nullptr) return unclaim(block, CUDA_ERROR_INVALID_CONTEXT);
   // Before the free has a stamp, which a wait on another thread could retire at once.
@@ -188,6 +162,48 @@ CUresult free_async(Forward forward, CUdeviceptr address, CUstream stream) {
     return forward_async_free(block, forward, stream);
   }
   return hold_until_fence(block, *heap, stream);
+}
+
+}  // namespace
+
+CUresult allocate_async(Forward forward, CUdeviceptr* address, size_t bytes, CUstream stream) {
+  Context* context = address == nullptr || bytes == 0 ? nullptr : context_of(stream);
+  const StreamState state = state_of(stream);
+  if (context == nullptr || state.error != CUDA_SUCCESS) return retry_on_any_device(forward);
+  Device& device = context->device;
+  if (state.capturing) return allocate_in_capture(forward, device);
+  const bool pooled = arena_serves(device) && is_poolable(bytes, device.account);
+  if (!pooled) context->start_callback_thread();
+  GPUMEM_TRY(allocate_on(device, bytes, address, [&] {
+    if (!pooled) return from_driver(forward, address, bytes, device, !device.other_pool_chosen);
+    return from_arena(device, *heap_of(stream), stream, bytes, address);
+  }));
+  if (!pooled) device.account.statistics.count(Call::kMallocAsync);
+  fill_on_stream(*address, bytes, stream);
+  return CUDA_SUCCESS;
+}
+
+CUresult allocate_from_pool(Forward forward, CUdeviceptr* address, size_t bytes, CUmemoryPool pool,
+                            CUstream stream) {
+  Context* context = address == nullptr || bytes == 0 ? nullptr : context_of(stream);
+  const StreamState state = state_of(stream);
+  if (context == nullptr || state.error != CUDA_SUCCESS) return retry_on_any_device(forward);
+  if (state.capturing) return allocate_in_capture(forward, context->device);
+  context->start_callback_thread();
+  // A pool need not be on the stream's device, or on any.
+  Device* owner = device_holding(pool);
+  if (owner == nullptr) return retry_out_of_pinned_memory(forward);
+  Device& device = *owner;
+  GPUMEM_TRY(allocate_on(device, bytes, address, [&] {
+    return from_driver(forward, address, bytes, device, pool == device.default_pool());
+  }));
+  device.account.statistics.count(Call::kMallocFromPool);
+  fill_on_stream(*address, bytes, stream);
+  return CUDA_SUCCESS;
+}
+
+CUresult free_async(Forward forward, CUdeviceptr address, CUstream stream) {
+  return retry_on_any_device([&] { return try_free_async(forward, address, stream); });
 }
 
 }  // namespace gpumem

@@ -5,19 +5,16 @@
 
 namespace gpumem {
 
-// The stream's heap, if it can be had without a lock or a question about the stream.
-[[gnu::always_inline]] inline StreamHeap* cached_heap(Runtime& process, CUstream stream) {
+// The stream's heap, if an allocation needs nothing else, and it can be had without a lock or a
+// question about the stream.
+[[gnu::always_inline]] inline StreamHeap* quick_heap(Runtime& process, CUstream stream,
+                                                     Runtime::Detour handled = Runtime::kNoDetour) {
+  if (process.off_fast_path(handled) || !is_programs_thread) return nullptr;
   if (!is_default_stream(stream)) return process.streams.cached(stream);
   Context* context = process.current_context();
   if (context == nullptr) return nullptr;
   if (stream == CU_STREAM_LEGACY) return &context->legacy_stream;
   return last_thread_stream.context == context ? last_thread_stream.heap : nullptr;
-}
-
-// The same, if an allocation needs nothing but that heap.
-[[gnu::always_inline]] inline StreamHeap* quick_heap(Runtime& process, CUstream stream,
-                                                     Runtime::Detour handled = Runtime::kNoDetour) {
-  return process.off_fast_path(handled) ? nullptr : cached_heap(process, stream);
 }
 
 // The same for a free.

@@ -19,7 +19,8 @@ void return_to_driver_pool(Block* block) {
   if (block->context->own_stream(stream) == CUDA_SUCCESS) {
     driver.cuMemFreeAsync(block->address, stream);
     // Lets every other stream have the bytes at once. Behind a skipped wait, it would block.
-    if (process.order.exposure.settled() == kEndOfTime) driver.cuStreamSynchronize(stream);
+    if (process.order.skipped_waits.completed_until() == kEndOfTime)
+      driver.cuStreamSynchronize(stream);
     note_release(*block);
   }
   recycle_record(block);
@@ -42,8 +43,6 @@ void admit(Block* block, size_t bytes, const Device& device, Context* context) {
   Account& account = account_of(*block);
   account.ledger.charge(bytes, false);
   block->hand_out(bytes);
-  if (is_pinned(block->heap)) runtime().order.exposure.begin(Reason::kPinnedMemory);
-  if (block->heap == Heap::kDriverManaged) runtime().order.exposure.begin(Reason::kManagedMemory);
 }
 
 void admit_new(Block* block, size_t bytes, const Device& device, Context* context) {
@@ -92,11 +91,7 @@ void discharge(const Block& block) {
   if (block.heap == Heap::kBlockCache || block.heap == Heap::kPinnedCache) {
     cache_of(block).note_freed(block);
   }
-  if (is_pinned(block.heap)) {
-    process.order.exposure.end(Reason::kPinnedMemory);
-  } else if (block.heap == Heap::kDriverManaged) {
-    process.order.exposure.end(Reason::kManagedMemory);
-  } else {
+  if (!is_pinned(block.heap) && block.heap != Heap::kDriverManaged) {
     process.device_of(block).return_quota(block.requested);
   }
 }
@@ -116,7 +111,7 @@ CUresult unclaim(Block* block, CUresult error) {
 
 CUresult forward_free(Block* block, Call call, Forward forward) {
   Runtime& process = runtime();
-  process.order.exposure.pay();
+  process.order.skipped_waits.complete();
   Account& account = account_of(*block);
   process.table.erase(block);  // First: another thread may get this address as soon as it is free.
   const CUresult result =
@@ -138,7 +133,7 @@ CUresult free_unknown(Address address, bool already_free, Forward forward) {
     GPUMEM_TRY(sticky_error());
     return CUDA_ERROR_INVALID_VALUE;
   }
-  if (address != 0) runtime().order.exposure.pay();
+  if (address != 0) runtime().order.skipped_waits.complete();
   return forward();
 }
 

@@ -6,7 +6,7 @@ namespace gpumem {
 
 Context::Context(Runtime& runtime, Device& owner)
     : device(owner),
-      fences(runtime.order, owner.account.statistics),
+      fences(runtime.order, owner.properties.ordinal, owner.account.statistics),
       free_policy(runtime.settings.free_mode, runtime.order, fences),
       cache(owner.account, runtime.table, Heap::kBlockCache),
       legacy_stream(owner.arena.add_stream(fences)) {

@@ -15,7 +15,7 @@ Device::Device(Runtime& runtime, DeviceProperties device_properties)
     : properties(std::move(device_properties)),
       limit(bytes_of(runtime.settings.limit, properties.total_bytes)),
       account(properties.total_bytes, limit.value_or(SIZE_MAX)),
-      arena(account, runtime.table, runtime.order.exposure, properties.ordinal),
+      arena(account, runtime.table, runtime.order.skipped_waits, properties.ordinal),
       max_cached_(bytes_of(runtime.settings.max_cached, properties.total_bytes)),
       backend_(runtime.settings.backend()) {}
 

@@ -70,9 +70,10 @@ CUresult allocate_as(Call call, Forward forward, CUdeviceptr* address, size_t by
   Context* context = runtime().current_context();
   if (context == nullptr || address == nullptr || bytes == 0) return forward();
   Device& device = context->device;
-  const Backend backend = is_poolable(bytes, device.account) && has_pools(*context)
-                              ? runtime().settings.backend()
-                              : Backend::kNone;
+  const Backend backend =
+      is_poolable(bytes, device.account) && has_pools(*context) && !runtime().pooling_stopped
+          ? runtime().settings.backend()
+          : Backend::kNone;
   const bool ask_driver = backend != Backend::kNone && driver_may_refuse();
   GPUMEM_TRY(allocate_on(device, bytes, address, [&] {
     // The driver gives its own answer, and the block can be cached all the same.
@@ -95,7 +96,13 @@ CUresult allocate_as(Call call, Forward forward, CUdeviceptr* address, size_t by
 // The program vouches that the block is no longer in use, but the stream that it came from may
 // still be running the block's previous user. So it goes back there.
 CUresult free_async_block_now(Block* block) {
-  if (const CUresult error = sticky_error(); error != CUDA_SUCCESS) return unclaim(block, error);
+  Context* context = runtime().current_context();
+  const CUresult result =
+      (context != nullptr ? context->fences : *block->stream->context()).flush_output();
+  // Without an event to wait for, the free goes on all the same.
+  if (result != CUDA_SUCCESS && result != kRefused && result != CUDA_ERROR_OUT_OF_MEMORY) {
+    return unclaim(block, result);
+  }
   account_of(*block).statistics.count(Call::kFree);
   discharge(*block);
   block->stream->put(block);
@@ -160,7 +167,7 @@ CUresult get_memory_info(Forward forward, size_t* free, size_t* total) {
   if (context == nullptr) return forward();
   Device& device = context->device;
   if (device.overdue_bytes() > 0) {
-    runtime().order.exposure.pay();
+    runtime().order.skipped_waits.complete();
     finish_driver_frees(device);
   }
   GPUMEM_TRY(forward());

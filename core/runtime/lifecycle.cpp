@@ -12,8 +12,9 @@ namespace {
 // A new context can have an old one's handle, so none is made until an ended one is forgotten.
 struct Lifecycle {
   Mutex mutex;
-  // Never more than the driver's own count, so a release above 1 is not the last.
-  std::array<int, Runtime::kMostDevices> retains GUARDED_BY(mutex){};
+  // Of each primary context, by the program and by green contexts. Never more than the driver's own
+  // count, so a release above 1 is not the last.
+  std::array<int, kMostDevices> retains GUARDED_BY(mutex){};
   // Blocks in the driver's pool that a context left behind, and that need one to be freed.
   std::vector<Address> orphans GUARDED_BY(mutex);
 };
@@ -74,9 +75,10 @@ void forget_context(Lifecycle& state, Context& context, ContextEnd ending) REQUI
 CUresult maybe_end(Lifecycle& state, Context* context, ContextEnd ending, Forward forward,
                    FunctionRef<bool(CUresult)> has_ended) REQUIRES(state.mutex) {
   if (context == nullptr) return forward();
-  // No wait can be paid while the context is suspended, so none may be owed.
-  Exposure& exposure = runtime().order.exposure;
-  exposure.begin(Reason::kSeveralContexts);
+  // No skipped wait can be completed while the context is suspended, so there may be none.
+  SkippedWaits& skipped_waits = runtime().order.skipped_waits;
+  skipped_waits.forbid();
+  skipped_waits.complete();
   context->fences.suspend();
   const CUresult result = forward();
   if (has_ended(result)) {
@@ -84,7 +86,7 @@ CUresult maybe_end(Lifecycle& state, Context* context, ContextEnd ending, Forwar
   } else {
     context->fences.resume();
   }
-  exposure.end(Reason::kSeveralContexts);
+  skipped_waits.allow();
   return result;
 }
 
@@ -108,8 +110,17 @@ Context* primary_context(CUdevice ordinal) {
 
 CUresult release_primary(Lifecycle& state, Forward forward, CUdevice ordinal)
     REQUIRES(state.mutex) {
-  return maybe_end(state, primary_context(ordinal), ContextEnd::kLastRelease, forward,
-                   [&](CUresult /*result*/) { return primary_is_inactive(ordinal); });
+  const auto maybe_last = [&](Forward release) REQUIRES(state.mutex) {
+    return maybe_end(state, primary_context(ordinal), ContextEnd::kLastRelease, release,
+                     [&](CUresult /*result*/) { return primary_is_inactive(ordinal); });
+  };
+  int& retains = state.retains[ordinal];
+  retains = std::max(retains - 1, 0);
+  if (retains == 0) return maybe_last(forward);
+  // Libraries retain and release while other threads work, and must not wait for those.
+  const CUresult result = forward();
+  if (primary_is_inactive(ordinal)) maybe_last([] { return CUDA_SUCCESS; });
+  return result;
 }
 
 CUresult make_context(Forward forward, CUcontext* handle, CUdevice ordinal,
@@ -119,7 +130,7 @@ CUresult make_context(Forward forward, CUcontext* handle, CUdevice ordinal,
     const Lock lock(state.mutex);
     GPUMEM_TRY(forward());
     if (runtime().context(*handle, origin) == nullptr) return CUDA_SUCCESS;
-    if (origin == Context::Origin::kPrimary) ++state.retains[ordinal];
+    if (origin != Context::Origin::kCreated) ++state.retains[ordinal];
     if (!state.orphans.empty()) {
       const ContextScope scope(*handle);
       free_orphans(state);
@@ -152,27 +163,31 @@ CUresult release_primary_context(Forward forward, CUdevice ordinal) {
   if (runtime().device(ordinal) == nullptr) return forward();
   Lifecycle& state = lifecycle();
   const Lock lock(state.mutex);
-  if (state.retains[ordinal] <= 1) {
-    state.retains[ordinal] = 0;
-    return release_primary(state, forward, ordinal);
-  }
-  // Libraries retain and release while other threads work, and must not wait for those.
-  --state.retains[ordinal];
-  const CUresult result = forward();
-  if (primary_is_inactive(ordinal))
-    release_primary(
-        state, [] { return CUDA_SUCCESS; }, ordinal);
-  return result;
+  return release_primary(state, forward, ordinal);
 }
 
 CUresult reset_primary_context(Forward forward, CUdevice ordinal) {
   if (runtime().device(ordinal) == nullptr) return forward();
   Lifecycle& state = lifecycle();
   const Lock lock(state.mutex);
-  state.retains[ordinal] = 0;
   return maybe_end(
       state, primary_context(ordinal), ContextEnd::kOnPurpose, forward,
       [&](CUresult result) { return succeeded(result) || primary_is_inactive(ordinal); });
+}
+
+CUresult reset_and_release_primary_context(Forward forward, CUdevice ordinal) {
+  const auto reset = [&]() NO_LOCK_ANALYSIS {
+    int& retains = lifecycle().retains[ordinal];
+    retains = std::max(retains - 1, 0);
+    return forward();
+  };
+  return runtime().device(ordinal) == nullptr ? forward() : reset_primary_context(reset, ordinal);
+}
+
+CUresult set_context_flags(Forward forward) {
+  GPUMEM_TRY(forward());
+  runtime().for_each_context([](Context& context) { context.fences.read_flags(); });
+  return CUDA_SUCCESS;
 }
 
 CUresult create_context(Forward forward, CUcontext* handle, CUdevice ordinal) {
@@ -196,7 +211,7 @@ CUresult detach_context(Forward forward, CUcontext handle) {
 }
 
 CUresult create_green_context(Forward forward, CUgreenCtx* green, CUdevice ordinal) {
-  runtime().order.exposure.begin(Reason::kSeveralContexts);
+  runtime().order.skipped_waits.complete();
   CUcontext handle = nullptr;
   const auto create = [&] {
     GPUMEM_TRY(forward());
@@ -219,20 +234,18 @@ CUresult destroy_green_context(Forward forward, CUgreenCtx green) {
     return maybe_end(state, context, ContextEnd::kOnPurpose, forward,
                      [](CUresult result) { return succeeded(result); });
   };
-  const CUdevice ordinal = context->device.properties.ordinal;
-  return state.retains[ordinal] > 0 ? destroy() : release_primary(state, destroy, ordinal);
+  return release_primary(state, destroy, context->device.properties.ordinal);
 }
 
 CUresult enable_peer_access(Forward forward, CUcontext owner, unsigned /*flags*/) {
   Runtime& process = runtime();
-  process.order.exposure.pay();
-  GPUMEM_TRY(retry_out_of_memory(nullptr, 0, forward));
+  process.order.skipped_waits.complete();
+  GPUMEM_TRY(retry_on_any_device(forward));
   Context* peer = process.current_context();
   Context* context = process.context(owner);
   if (peer == nullptr || context == nullptr) return CUDA_SUCCESS;
   context->set_peer(*peer, true);
-  return retry_out_of_memory(nullptr, 0,
-                             [&] { return open_pool_to(context->device, peer->device); });
+  return retry_on_any_device([&] { return open_pool_to(context->device, peer->device); });
 }
 
 CUresult disable_peer_access(Forward forward, CUcontext owner) {

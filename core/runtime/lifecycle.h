@@ -8,6 +8,11 @@ namespace gpumem {
 CUresult retain_primary_context(Forward forward, CUcontext* handle, CUdevice ordinal);
 CUresult release_primary_context(Forward forward, CUdevice ordinal);
 CUresult reset_primary_context(Forward forward, CUdevice ordinal);
+CUresult reset_and_release_primary_context(Forward forward,
+                                           CUdevice ordinal);  // The first version.
+
+// For calls that may change whether a context's waits sleep.
+CUresult set_context_flags(Forward forward);
 
 CUresult create_context(Forward forward, CUcontext* handle, CUdevice ordinal);
 CUresult destroy_context(Forward forward, CUcontext handle);

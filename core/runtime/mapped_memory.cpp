@@ -32,7 +32,6 @@ CUresult create_physical(Forward forward, CUmemGenericAllocationHandle* handle, 
                          const CUmemAllocationProp* properties, unsigned long long /*flags*/) {
   if (properties == nullptr) return forward();
   if (properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE) {
-    runtime().order.exposure.begin(Reason::kHostMapping);
     return retry_out_of_pinned_memory(forward);
   }
   Device* device = runtime().device(properties->location.id);
@@ -50,7 +49,7 @@ CUresult create_physical(Forward forward, CUmemGenericAllocationHandle* handle, 
 }
 
 CUresult release_physical(Forward forward, CUmemGenericAllocationHandle handle) {
-  runtime().order.exposure.pay();
+  runtime().order.skipped_waits.complete();
   if (runtime().settings.limit) {
     QuotaHolders& holders = quota_holders();
     const Lock lock(holders.mutex);
@@ -61,7 +60,7 @@ CUresult release_physical(Forward forward, CUmemGenericAllocationHandle handle) 
 
 CUresult map_physical(Forward forward, CUdeviceptr address, size_t /*bytes*/, size_t /*offset*/,
                       CUmemGenericAllocationHandle handle, unsigned long long /*flags*/) {
-  GPUMEM_TRY(retry_out_of_memory(nullptr, 0, forward));
+  GPUMEM_TRY(retry_on_any_device(forward));
   QuotaHolders& holders = quota_holders();
   const Lock lock(holders.mutex);
   const auto found = holders.by_handle.find(handle);
@@ -70,35 +69,12 @@ CUresult map_physical(Forward forward, CUdeviceptr address, size_t /*bytes*/, si
 }
 
 CUresult unmap_physical(Forward forward, CUdeviceptr address, size_t bytes) {
-  runtime().order.exposure.pay();
+  runtime().order.skipped_waits.complete();
   GPUMEM_TRY(forward());
   QuotaHolders& holders = quota_holders();
   const Lock lock(holders.mutex);
   holders.by_address.erase(holders.by_address.lower_bound(address),
                            holders.by_address.lower_bound(address + bytes));
-  return CUDA_SUCCESS;
-}
-
-CUresult register_host_memory(Forward forward) {
-  GPUMEM_TRY(retry_out_of_pinned_memory(forward));
-  runtime().order.exposure.begin(Reason::kRegisteredMemory);
-  return CUDA_SUCCESS;
-}
-
-CUresult unregister_host_memory(Forward forward) {
-  runtime().order.exposure.pay();
-  GPUMEM_TRY(forward());
-  runtime().order.exposure.end(Reason::kRegisteredMemory);
-  return CUDA_SUCCESS;
-}
-
-CUresult find_variable(Forward forward, const CUdeviceptr* address) {
-  GPUMEM_TRY(retry_in_current_context(forward));
-  unsigned managed = 0;
-  if (address != nullptr) {
-    driver.cuPointerGetAttribute(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, *address);
-  }
-  if (managed != 0) runtime().order.exposure.begin(Reason::kManagedMemory);
   return CUDA_SUCCESS;
 }
 

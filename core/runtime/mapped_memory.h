@@ -1,4 +1,4 @@
-// Memory that the program maps or registers itself. gpumem pools none of it.
+// Memory that the program maps itself. gpumem pools none of it.
 #pragma once
 
 #include "core/driver/driver.h"
@@ -12,11 +12,5 @@ CUresult release_physical(Forward forward, CUmemGenericAllocationHandle handle);
 CUresult map_physical(Forward forward, CUdeviceptr address, size_t bytes, size_t offset,
                       CUmemGenericAllocationHandle handle, unsigned long long flags);
 CUresult unmap_physical(Forward forward, CUdeviceptr address, size_t bytes);
-
-CUresult register_host_memory(Forward forward);
-CUresult unregister_host_memory(Forward forward);
-
-// For calls that give the address of a module's variable, which may be __managed__.
-CUresult find_variable(Forward forward, const CUdeviceptr* address);
 
 }  // namespace gpumem

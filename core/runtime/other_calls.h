@@ -5,25 +5,13 @@
 
 namespace gpumem {
 
-inline CUresult pay_and_forward(Forward forward) {
-  runtime().order.exposure.pay();
-  return forward();
+// For a call that could show that a free has skipped its wait.
+inline CUresult complete_waits_and_retry(Forward forward) {
+  runtime().order.skipped_waits.complete();
+  return retry_on_any_device(forward);
 }
 
-inline CUresult pay_and_retry(Forward forward) {
-  runtime().order.exposure.pay();
-  return retry_in_current_context(forward);
-}
-
-// From this call on, the program could notice a skipped wait.
-inline CUresult expose(Reason reason, Forward forward) {
-  runtime().order.exposure.begin(reason);
-  return retry_in_current_context(forward);
-}
-
-// A template, so that the hook makes no call but the driver's.
-template <typename Launch>
-[[gnu::always_inline]] inline CUresult launch_work(const Launch& launch) {
+inline CUresult launch_work(Forward launch) {
   Runtime& process = runtime();
   LaunchGate& gate = process.order.activity.launch_gate();
   LaunchGate::Seat* seat = LaunchGate::own_seat();
@@ -32,26 +20,24 @@ template <typename Launch>
     process.watch_thread_end();
   }
   process.order.activity.note_launch();
-  const auto attempt = [&] {
+  return retry_on_any_device([&] {
     gate.enter(*seat);
     const CUresult result = launch();
     LaunchGate::leave(*seat);
     return result;
-  };
-  const CUresult result = attempt();
-  return result == CUDA_ERROR_OUT_OF_MEMORY ? rescue_in_current_context(attempt) : result;
+  });
 }
 
-// For the deprecated launches, whose streams the shim does not work out.
+// For work whose stream the shim does not work out, and for cuCtxWaitEvent, which puts every stream
+// behind an event. An async free on any stream may come after it.
 inline CUresult launch_work_on_any_stream(Forward forward) {
   const CUresult result = launch_work(forward);
-  runtime().order.implicit.note_work(CU_STREAM_LEGACY);
-  runtime().order.implicit.note_work(CU_STREAM_PER_THREAD);
+  runtime().order.implicit.note_work_everywhere();
   return result;
 }
 
 inline CUresult launch_host_callback(Forward forward) {
-  runtime().order.exposure.begin(Reason::kHostCallback);
+  runtime().order.skipped_waits.complete();
   return launch_work(forward);
 }
 

@@ -29,7 +29,7 @@ CUresult rescue(Device* device, size_t bytes, Forward attempt) {
   if (device != nullptr && bytes > device->account.total) return result;
 
   // The driver may hold memory for work that is thought to be over.
-  runtime().order.exposure.pay();
+  runtime().order.skipped_waits.complete();
 
   // `step` returns whether it may have freed anything.
   const auto works_after = [&](FunctionRef<bool(Device&)> step) {
@@ -41,10 +41,12 @@ CUresult rescue(Device* device, size_t bytes, Forward attempt) {
     if (result == CUDA_SUCCESS) helped.front()->account.statistics.rescued.add();
     return result != CUDA_ERROR_OUT_OF_MEMORY;
   };
-  const auto quickly = [](Device& each) {
+  const auto quickly = [&](Device& each) {
     release_without_waiting(each);
+    if (bytes == 0) tidy_pinned(kEndOfTime);  // It may be host memory that is short.
     return true;
   };
+  const auto past_work = [](Device& each) { return release_past_running_work(each); };
   const auto patiently = [&](Device& each) {
     if (!could_fit(each, bytes)) return false;
     release_all(each);
@@ -55,19 +57,11 @@ CUresult rescue(Device* device, size_t bytes, Forward attempt) {
   const auto next_door = [](Device& each) { return ask_neighbours(each.properties.uuid); };
 
   // Other threads may be caching again meanwhile, and neighbours may make the request fit.
-  if (works_after(quickly) || works_after(patiently) || works_after(next_door)) return result;
+  if (works_after(quickly) || works_after(past_work) || works_after(patiently) ||
+      works_after(next_door))
+    return result;
   if (!works_after(patiently)) works_after(quickly);
   return result;
-}
-
-CUresult retry_in_current_context(Forward attempt) {
-  const CUresult result = attempt();
-  return result == CUDA_ERROR_OUT_OF_MEMORY ? rescue_in_current_context(attempt) : result;
-}
-
-CUresult rescue_in_current_context(Forward attempt) {
-  Context* context = runtime().current_context();
-  return rescue(context == nullptr ? nullptr : &context->device, 0, attempt);
 }
 
 CUresult retry_out_of_pinned_memory(Forward attempt) {
@@ -75,7 +69,7 @@ CUresult retry_out_of_pinned_memory(Forward attempt) {
   CUresult result = attempt();
   if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
   release_all_pinned();
-  result = retry_in_current_context(attempt);
+  result = retry_on_any_device(attempt);
   if (result == CUDA_SUCCESS) runtime().pinned.statistics.rescued.add();
   return result;
 }

@@ -14,9 +14,10 @@ inline CUresult retry_out_of_memory(Device* device, size_t bytes, Forward attemp
   return result == CUDA_ERROR_OUT_OF_MEMORY ? rescue(device, bytes, attempt) : result;
 }
 
-// For a call that takes memory on the current context's device.
-CUresult retry_in_current_context(Forward attempt);
-CUresult rescue_in_current_context(Forward attempt);
+// For any other call. Which device it takes memory on need not be the current one.
+inline CUresult retry_on_any_device(Forward attempt) {
+  return retry_out_of_memory(nullptr, 0, attempt);
+}
 
 CUresult retry_out_of_pinned_memory(Forward attempt);
 

@@ -40,7 +40,7 @@ CUresult allocate_pinned(Forward forward, void** pointer, size_t bytes, unsigned
   if (context == nullptr || pointer == nullptr || !is_poolable(bytes, process.pinned))
     return forward();
   const bool pooled = process.settings.use_pinned_pool && flags < Context::kPinnedFlagSets &&
-                      has_pools(*context) && !driver_may_refuse();
+                      has_pools(*context) && !process.pooling_stopped && !driver_may_refuse();
   const CUresult result = retry_out_of_pinned_memory([&] {
     return pooled ? from_cache(*context, *context->pinned_caches[flags], bytes, pointer)
                   : from_driver(*context, forward, bytes, pointer);

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "core/base/output.h"
-#include "core/runtime/runtime.h"
+#include "core/runtime/out_of_memory.h"
 
 namespace gpumem {
 namespace {
@@ -106,7 +106,7 @@ CUresult get_pointer_attributes(Query query, unsigned count, const CUpointer_att
   if (attributes == nullptr || values == nullptr) return query(address);
   const CUpointer_attribute* end = attributes + count;
   const bool rdma = std::find(attributes, end, CU_POINTER_ATTRIBUTE_P2P_TOKENS) != end;
-  if (rdma) runtime().order.exposure.begin(Reason::kRdma);
+  if (rdma) runtime().order.skipped_waits.complete();
   const Description block = describe(address, rdma ? std::optional(true) : std::nullopt);
   GPUMEM_TRY(query(block.state == State::kFreed ? to_address(&kStranger) : address));
   for (unsigned i = 0; i < count && block.state != State::kDrivers; ++i) {
@@ -123,7 +123,7 @@ CUresult get_pointer_attributes(Query query, unsigned count, const CUpointer_att
 CUresult set_pointer_attribute(Forward forward, const void* value, CUpointer_attribute attribute,
                                CUdeviceptr address) {
   if (value == nullptr || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) return forward();
-  runtime().order.exposure.begin(Reason::kRdma);
+  runtime().order.skipped_waits.complete();
   const Description block = describe(address, *static_cast<const unsigned char*>(value) != 0);
   if (block.state == State::kFreed) return CUDA_ERROR_INVALID_VALUE;
   // Mapped memory refuses it, but the async memory that it stands in for does not.
@@ -131,18 +131,18 @@ CUresult set_pointer_attribute(Forward forward, const void* value, CUpointer_att
 }
 
 CUresult export_for_ipc(Forward forward, CUipcMemHandle* /*handle*/, CUdeviceptr address) {
-  runtime().order.exposure.begin(Reason::kIpc);
+  runtime().order.skipped_waits.complete();
   const Description block = describe(address, true);
   if (block.state == State::kFreed) return CUDA_ERROR_INVALID_VALUE;
-  const CUresult result = forward();
+  const CUresult result = retry_on_any_device(forward);
   if (result != CUDA_SUCCESS && block.state == State::kLive) explain_missing_ipc(block.heap);
   return result;
 }
 
 CUresult export_for_rdma(Forward forward, CUdeviceptr address) {
-  runtime().order.exposure.begin(Reason::kRdma);
+  runtime().order.skipped_waits.complete();
   describe(address, true);
-  return forward();
+  return retry_on_any_device(forward);
 }
 
 CUresult retain_allocation_handle(Forward forward, CUmemGenericAllocationHandle* /*handle*/,

@@ -24,17 +24,14 @@ void note_current_pool(Device& device) {
 }  // namespace
 
 CUdevice device_of_pool(const CUmemLocation* location, CUmemAllocationType type) {
-  const bool managed = type == CU_MEM_ALLOCATION_TYPE_MANAGED;
-  if (!managed && location != nullptr && location->type == CU_MEM_LOCATION_TYPE_DEVICE) {
-    return location->id;
-  }
-  runtime().order.exposure.begin(managed ? Reason::kManagedMemory : Reason::kHostMapping);
-  return CU_DEVICE_INVALID;
+  const bool on_device = type != CU_MEM_ALLOCATION_TYPE_MANAGED && location != nullptr &&
+                         location->type == CU_MEM_LOCATION_TYPE_DEVICE;
+  return on_device ? location->id : CU_DEVICE_INVALID;
 }
 
 CUresult find_pool(Forward forward, CUdevice ordinal) {
   runtime().device(ordinal);
-  return forward();
+  return retry_on_any_device(forward);
 }
 
 CUresult set_pool_attribute(Forward forward, CUmemoryPool pool, CUmemPool_attribute attribute,
@@ -83,7 +80,7 @@ CUresult get_pool_attribute(Forward forward, CUmemoryPool pool, CUmemPool_attrib
 }
 
 CUresult trim_pool_to(Forward forward, CUmemoryPool pool, size_t bytes_to_keep) {
-  runtime().order.exposure.pay();
+  runtime().order.skipped_waits.complete();
   Device* device = owner_of(pool);
   if (device != nullptr) drain_pending(*device);
   GPUMEM_TRY(forward());
@@ -94,14 +91,13 @@ CUresult trim_pool_to(Forward forward, CUmemoryPool pool, size_t bytes_to_keep) 
 CUresult set_pool_access(Forward forward, CUmemoryPool pool, const CUmemAccessDesc* access,
                          size_t count) {
   Runtime& process = runtime();
-  process.order.exposure.pay();
-  GPUMEM_TRY(retry_out_of_memory(nullptr, 0, forward));
+  process.order.skipped_waits.complete();
+  GPUMEM_TRY(retry_on_any_device(forward));
   Device* device = owner_of(pool);
   for (size_t i = 0; device != nullptr && i < count; ++i) {
     // With GPUMEM_USE_VMM=1, peer access to cudaMalloc blocks needs the same mappings.
     if (process.settings.use_vmm && access[i].flags == CU_MEM_ACCESS_FLAGS_PROT_NONE) continue;
-    GPUMEM_TRY(
-        retry_out_of_memory(nullptr, 0, [&] { return device->arena.set_access(access[i]); }));
+    GPUMEM_TRY(retry_on_any_device([&] { return device->arena.set_access(access[i]); }));
   }
   return CUDA_SUCCESS;
 }
@@ -131,7 +127,7 @@ CUresult choose_pool(Forward forward, CUdevice ordinal) {
 }
 
 CUresult destroy_pool(Forward forward, CUmemoryPool pool) {
-  runtime().order.exposure.pay();
+  runtime().order.skipped_waits.complete();
   for (Device& device : runtime().devices()) {
     const Lock lock(device.own_pools_mutex);
     std::erase(device.own_pools, pool);

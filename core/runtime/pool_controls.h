@@ -5,8 +5,7 @@
 
 namespace gpumem {
 
-// The device whose memory a pool holds. For host or managed memory, which exposes the program's
-// work from now on, it is CU_DEVICE_INVALID.
+// The device whose memory a pool holds, or CU_DEVICE_INVALID for host or managed memory.
 CUdevice device_of_pool(const CUmemLocation* location, CUmemAllocationType type);
 
 // For calls that hand out a device's pool, which a program may set up before it has a context.

@@ -51,7 +51,7 @@ Context* Runtime::context(CUcontext handle, Context::Origin origin) {
   if (handle == nullptr) return nullptr;
   if (Context* known = known_context(handle)) return known;
   Context* opened = open_context(handle, origin);
-  order.exposure.pay();
+  order.skipped_waits.complete();
   return opened;
 }
 
@@ -70,12 +70,11 @@ Context* Runtime::open_context(CUcontext handle, Context::Origin origin) {
   if (!checked.errors.empty()) refuse(checked.refusal());
   if (owner->prepare_backend() != CUDA_SUCCESS) return nullptr;
   if (!owner->properties.has_vmm || !owner->properties.has_pools) leave_fast_path();
-  if (owner->properties.reaches_pageable_memory) order.exposure.count(Reason::kPageableAccess);
 
   Context* context = nullptr;
   for (Context& each : owner->contexts) context = each.handle() == nullptr ? &each : context;
   if (context == nullptr) context = &owner->contexts.emplace_front(*this, *owner);
-  if (++open_contexts_ > 1) order.exposure.count(Reason::kSeveralContexts);
+  if (++open_contexts_ > 1) order.skipped_waits.forbid();
   context->origin = origin;
   context->fences.open(handle);
   const DeviceProperties& card = owner->properties;
@@ -92,7 +91,7 @@ void Runtime::context_gone(Context& context) {
   context.clear();
   const Lock lock(contexts_mutex_);
   context.fences.close();
-  if (open_contexts_-- > 1) order.exposure.end(Reason::kSeveralContexts);
+  if (open_contexts_-- > 1) order.skipped_waits.allow();
 }
 
 Device* Runtime::arena_holding(Address address) const {

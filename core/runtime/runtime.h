@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "core/driver/scopes.h"
 #include "core/record/recorder.h"
 #include "core/runtime/device.h"
 #include "core/runtime/housekeeper.h"
@@ -15,8 +16,6 @@ namespace gpumem {
 
 class Runtime {
  public:
-  static constexpr int kMostDevices = 256;  // Block::device is one byte.
-
   Runtime(Settings chosen, std::optional<Unwinder> unwinder);
 
   // Made on first use. Null for an ordinal that is not a device's.
@@ -66,6 +65,7 @@ class Runtime {
 
   const Settings settings;
   const Time started = now();
+  std::atomic<bool> pooling_stopped{false};  // See bypass.h.
   Order order;
   BlockTable table;
   StreamTable streams;

@@ -36,8 +36,7 @@ Context* context_of(CUstream stream) {
   if (const StreamHeap* heap = process.streams.cached(stream)) {
     return process.known_context(heap->context()->handle());
   }
-  CUcontext handle = nullptr;
-  return driver.cuStreamGetCtx(stream, &handle) == CUDA_SUCCESS ? process.context(handle) : nullptr;
+  return process.context(context_handle_of(stream));
 }
 
 StreamHeap* heap_of(CUstream stream) {
@@ -47,7 +46,7 @@ StreamHeap* heap_of(CUstream stream) {
 }
 
 CUresult create_stream(Forward forward, const CUstream* stream, unsigned flags) {
-  GPUMEM_TRY(retry_in_current_context(forward));
+  GPUMEM_TRY(retry_on_any_device(forward));
   if ((flags & CU_STREAM_NON_BLOCKING) == 0) runtime().order.implicit.note_blocking_stream();
   // The handle may come from a context that another thread has ended, and is yet to forget.
   runtime().streams.close(*stream);
@@ -62,9 +61,7 @@ CUresult destroy_stream(Forward forward, CUstream stream) {
       record_on_stream(Record::kStreamEnd, stream, context->device);
   }
   if (StreamHeap* heap = process.streams.find(stream)) {
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    if (process.order.captures.any_open()) driver.cuStreamIsCapturing(stream, &status);
-    const bool capturing = status != CU_STREAM_CAPTURE_STATUS_NONE;
+    const bool capturing = process.order.captures.any_open() && is_capturing(stream);
     Stamp stamp = 0;
     if (!heap->all_retired() && !capturing) heap->record_fence(stream, stamp);
     Context* context = process.known_context(heap->context()->handle());
@@ -77,12 +74,25 @@ CUresult destroy_stream(Forward forward, CUstream stream) {
   return process.order.captures.end(stream, forward);
 }
 
-CUresult begin_capture(Forward forward, CUstream stream) {
+CUresult begin_capture(Forward forward, CUstream stream, CUstreamCaptureMode mode) {
   Runtime& process = runtime();
   if (stream == CU_STREAM_PER_THREAD) process.watch_thread_end();
-  return process.order.captures.begin(stream, [&] {
-    process.order.exposure.pay();  // No wait is skipped from here on, so none is owed in a capture.
-    return forward();
+  return retry_on_any_device([&] {
+    const Context* context = context_of(stream);
+    if (context == nullptr) return forward();
+    return process.order.captures.begin(stream, context->device.properties.ordinal, mode, [&] {
+      process.order.skipped_waits.complete();  // None is skipped from here on.
+      return forward();
+    });
+  });
+}
+
+CUresult wait_for_event(Forward forward, CUstream stream) {
+  Captures& captures = runtime().order.captures;
+  return retry_on_any_device([&] {
+    const Context* context = captures.any_open() ? context_of(stream) : nullptr;
+    if (context == nullptr) return forward();
+    return captures.maybe_join(stream, context->device.properties.ordinal, forward);
   });
 }
 
@@ -93,7 +103,7 @@ CUresult end_capture(Forward forward, CUstream stream) {
 CUresult synchronize_stream(Forward forward, CUstream stream) {
   StreamHeap* heap = existing_heap(stream);
   const Stamp stamp = heap == nullptr || heap->all_retired() ? 0 : fence_clock.advance();
-  GPUMEM_TRY(forward());
+  GPUMEM_TRY(retry_on_any_device(forward));
   if (heap == nullptr) {
     after_wait(stream);
   } else {

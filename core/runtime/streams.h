@@ -11,7 +11,8 @@ StreamHeap* heap_of(CUstream stream);
 
 CUresult create_stream(Forward forward, const CUstream* stream, unsigned flags);
 CUresult destroy_stream(Forward forward, CUstream stream);
-CUresult begin_capture(Forward forward, CUstream stream);
+CUresult begin_capture(Forward forward, CUstream stream, CUstreamCaptureMode mode);
+CUresult wait_for_event(Forward forward, CUstream stream);
 CUresult end_capture(Forward forward, CUstream stream);
 
 // A wait retires frees, and is where a pool hands back what it holds beyond its bound.

@@ -42,7 +42,7 @@ bool while_idle(Context& context, Condition idle, Condition action) {
   Order& order = runtime().order;
   LaunchGate& launches = order.activity.launch_gate();
   const Gate::Pass alive(context.fences.source().lifetime);
-  const Gate::Pass no_capture(order.captures.gate());
+  const Gate::Pass no_capture(context.fences.capture_gate());
   if (!alive || !no_capture || launches.has_waiters() || !idle()) return false;
   const ContextScope scope(context.handle());
   const bool done = launches.close(now()) && idle() && action();
@@ -117,11 +117,11 @@ void evict_after_wait(Context& context) {
   trim_pool_after_wait(device);
 }
 
-void evict_pinned_after_wait() {
+void evict_pinned_after_wait(Context& context) {
   if (!pinned_over_bound()) return;
-  for_each_pinned_cache([](Context& context, BlockCache& cache) {
-    evict(context, cache, kEndOfTime, [] { return pinned_over_bound(); });
-  });
+  for (const auto& cache : context.pinned_caches) {
+    evict(context, *cache, kEndOfTime, [] { return pinned_over_bound(); });
+  }
 }
 
 void trim_pool_after_wait(Device& device) {
@@ -184,12 +184,17 @@ void tidy(Device& device, Stamp unused_until) {
 void tidy_pinned(Stamp unused_until) {
   for_each_pinned_cache([&](Context& context, BlockCache& cache) {
     evict_while_idle(context, cache, unused_until, kAlways, [] { return all_are_idle(); });
+    evict_while_idle(
+        context, cache, kEndOfTime, [] { return pinned_over_bound(); },
+        [] { return all_are_idle(); });
   });
 }
 
 void release_for_neighbour(Device& device) {
   release_without_waiting(device);
-  if (device.releasable_bytes() == 0 || runtime().order.captures.any_open()) return;
+  if (device.releasable_bytes() == 0 ||
+      runtime().order.captures.gate(device.properties.ordinal).closed())
+    return;
   const Time deadline = now() + kPatienceForNeighbour;
   LaunchGate& launches = runtime().order.activity.launch_gate();
   if (launches.close(deadline)) {
@@ -209,12 +214,29 @@ void release_for_neighbour(Device& device) {
   launches.open();
 }
 
+bool release_past_running_work(Device& device) {
+  bool released = false;
+  for (Context& context : device.contexts) {
+    const Gate::Pass alive(context.fences.source().lifetime);
+    if (!alive || !device.properties.has_pools || !context.cache.holds_any()) continue;
+    const RelaxedCapture relaxed;
+    CUstream stream = nullptr;
+    if (context.own_stream(stream) != CUDA_SUCCESS) continue;
+    context.start_callback_thread();
+    ++device.account.evictions;
+    while (context.cache.evict_oldest(kEndOfTime, stream)) released = true;
+    driver.cuStreamSynchronize(stream);
+    --device.account.evictions;
+  }
+  return released;
+}
+
 void release_all(Device& device) {
   for (Context& context : device.contexts) {
     if (context.fences.driver_frees().overdue_bytes() > 0) context.fences.synchronize();
   }
   if (device.releasable_bytes() == 0) return;
-  runtime().order.exposure.pay();
+  runtime().order.skipped_waits.complete();
   while (const std::optional<PendingBlocks::Fence> oldest = device.pending.oldest()) {
     if (oldest->timeline->wait(oldest->stamp) != CUDA_SUCCESS) break;
     drain_pending(device);

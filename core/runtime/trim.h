@@ -10,7 +10,7 @@ size_t pinned_idle_bound();
 
 // Inside a free that has just waited: down to the bound, and what housekeeping left as due.
 void evict_after_wait(Context& context);
-void evict_pinned_after_wait();
+void evict_pinned_after_wait(Context& context);
 
 // At any time: these evict only from a context that is idle, and never block.
 void trim_pool_after_wait(Device& device);
@@ -22,6 +22,10 @@ void tidy_pinned(Stamp unused_until);
 
 // For a neighbour that is out of memory: holds launches back for a moment so that work can drain.
 void release_for_neighbour(Device& device);
+
+// Empties the block caches of busy contexts too, through a stream of gpumem's own. It waits for no
+// work of the program's, which may be waiting for the caller. False if there was nothing to do.
+bool release_past_running_work(Device& device);
 
 // For a call that would otherwise fail: waits as long as it takes.
 void release_all(Device& device);

@@ -41,7 +41,7 @@ CUresult wait_for_other(Context& other) {
 }
 
 CUresult wait_for_users(Context& context) {
-  GPUMEM_TRY(context.free_policy.wait());
+  GPUMEM_TRY(context.fences.wait());
   for (Context* peer : context.peers()) GPUMEM_TRY(wait_for_other(*peer));
   return CUDA_SUCCESS;
 }
@@ -69,10 +69,6 @@ bool needs_driver(CUresult result) {
   return result == kRefused || result == CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-bool skips_wait(Reason reason) {
-  return reason == Reason::kEventRequested || reason == Reason::kUnobservable;
-}
-
 CUresult free_for(Reason& reason, Block* block) {
   Context& context = *block->context;
   Device& device = context.device;
@@ -81,17 +77,22 @@ CUresult free_for(Reason& reason, Block* block) {
     reason = block->marked ? Reason::kMarkedBlock : Reason::kAtBound;
     return free_through_driver(block);
   }
+  if (runtime().order.captures.may_forbid_caller()) {
+    reason = runtime().pooling_stopped ? Reason::kPoolingStopped : Reason::kCaptureOpen;
+    return free_through_driver(block);
+  }
   const bool must_evict = context.eviction_due != 0 || device.idle_bytes() + block->size > bound;
   reason = context.free_policy.choose();
-  if (skips_wait(reason) || reason == Reason::kDeferredRequested) {
+  if (reason == Reason::kEventRequested || reason == Reason::kDeferredRequested) {
     if (context.has_peers()) reason = Reason::kSeveralContexts;
     if (must_evict) reason = Reason::kAtBound;
   }
 
   const bool deferred = reason == Reason::kDeferredRequested;
-  const CUresult result = deferred             ? defer(block, bound)
-                          : skips_wait(reason) ? context.free_policy.skip_wait(reason)
-                                               : wait_for_users(context);
+  const CUresult result = deferred ? defer(block, bound)
+                          : reason == Reason::kEventRequested
+                              ? context.free_policy.skip_wait(reason)
+                              : wait_for_users(context);
   if (needs_driver(result)) {
     reason = result == kRefused ? Reason::kCaptureOpen : Reason::kAtBound;
     return free_through_driver(block);
@@ -104,19 +105,22 @@ CUresult free_for(Reason& reason, Block* block) {
   return CUDA_SUCCESS;
 }
 
-// Every context can reach pinned memory.
+// The driver waits for the block's own context, and for no other on that card. Whether it waits
+// for other cards is not known, so this does.
 CUresult wait_and_keep_pinned(Block* block) {
   Context& context = *block->context;
-  if (block->marked || block->size > pinned_idle_bound()) return free_through_driver(block);
+  if (block->marked || block->size > pinned_idle_bound() ||
+      runtime().order.captures.may_forbid_caller())
+    return free_through_driver(block);
   CUresult result = context.fences.wait();
   runtime().for_each_context([&](Context& other) {
-    if (result == CUDA_SUCCESS && &other != &context) result = wait_for_other(other);
+    if (result == CUDA_SUCCESS && &other.device != &context.device) result = wait_for_other(other);
   });
   if (needs_driver(result)) return free_through_driver(block);
   if (result != CUDA_SUCCESS) return unclaim(block, result);
   discharge(*block);
   keep(block);
-  evict_pinned_after_wait();
+  evict_pinned_after_wait(context);
   return CUDA_SUCCESS;
 }
 

@@ -12,6 +12,7 @@ struct Row {
 };
 
 #define HOOK(name, suffix, version, ...) {#name, #name #suffix, version, false},
+#define KNOWN(...)
 #define LOOKUP_HOOK(name, suffix, version, ...) {#name, #name #suffix, version, false},
 #define HOOK_PT(name, suffix, version, count, handler, per_thread) \
   {#name, #name #suffix, version, false}, {#name, #name #suffix #per_thread, version, true},

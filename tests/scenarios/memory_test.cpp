@@ -329,5 +329,20 @@ TEST(Memory, ArenaMovesFreeChunksToWhereTheyAreNeeded) {
   });
 }
 
+TEST_P(Everywhere, CachedBlocksServeAnAllocationBesideWorkThatWaitsForIt) {
+  NEEDS_SIMULATOR();
+  NEEDS(is("BlockCache") || is("NoPool"));
+  run(
+      [] {
+        const size_t most = free_bytes() / 4 * 3;
+        OK(cu.MemFree(device_block(most / 2)));
+        OK(cu.CtxSynchronize());
+        sim->hold(new_stream());
+        device_block(most);
+        sim->release();
+      },
+      {is("NoPool") ? "GPUMEM_MAX_CACHED=0" : "GPUMEM_MAX_CACHED=100%"});
+}
+
 }  // namespace
 }  // namespace gpumem::test

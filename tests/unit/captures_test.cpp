@@ -11,8 +11,9 @@ TEST(Captures, DestroyingAStreamDoesNotEndTheCaptureOfTheNextWithItsHandle) {
   auto* const reused = static_cast<CUstream>(to_pointer(0x1000));
   auto* const other = static_cast<CUstream>(to_pointer(0x2000));
   Captures captures;
-  captures.begin(other, succeed);
-  captures.end(reused, [&] { return captures.begin(reused, succeed); });
+  captures.begin(other, 0, CU_STREAM_CAPTURE_MODE_GLOBAL, succeed);
+  captures.end(reused,
+               [&] { return captures.begin(reused, 0, CU_STREAM_CAPTURE_MODE_GLOBAL, succeed); });
   captures.end(other, succeed);
   EXPECT_TRUE(captures.any_open());
   captures.end(reused, succeed);

@@ -29,16 +29,21 @@ CUresult stand_in(const char* symbol) { return gpusim::Entry(symbol, true).resul
 #define LOOKUP_HOOK(name, suffix, version, ...) \
   ENTRY(name##suffix##_id, #name, #name #suffix, version, false)
 
+// A harmless function has no stand-in, so its address is null unless it is simulated.
+#define KNOWN(name, suffix, version) \
+  [[gnu::weak]] CUresult name##suffix##_known() asm(#name #suffix);
 #define ENTRY(id, name, symbol, version, per_thread) \
   [[gnu::weak]] CUresult id() asm(symbol);           \
   CUresult id() { return stand_in(symbol); }
 #include "tools/sim/functions.def"
 #undef ENTRY
+#undef KNOWN
 
 namespace gpusim {
 
 void* find_function(std::string_view name, int version, bool per_thread) {
 #define ENTRY(id, base, symbol, since, variant) {base, since, variant, id},
+#define KNOWN(base, suffix, since) {#base, since, false, base##suffix##_known},
   static const std::vector<Function> functions{
 #include "tools/sim/functions.def"
   };
