@@ -14,29 +14,25 @@ struct FileId {
   bool operator==(const FileId&) const = default;
 };
 
-inline std::optional<FileId> file_id(int descriptor) {
-  struct stat status {};
-  if (fstat(descriptor, &status) != 0) return std::nullopt;
-  return FileId{status.st_dev, status.st_ino};
-}
+std::optional<FileId> file_id(int descriptor);
 
-// Owns a descriptor for as long as the number still means the same file.
+// Owns a descriptor for as long as the number still means the file as gpumem opened it. The number
+// is never 0, 1 or 2, to which a program may go on printing after it has closed them.
 class Descriptor {
  public:
-  explicit Descriptor(int number) : number_(number), id_(file_id(number)) {}
+  explicit Descriptor(int number);
   ~Descriptor() { close(); }
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
 
   // The number, or -1 if it is no longer ours.
-  int get() const { return id_ && file_id(number_) == id_ ? number_ : -1; }
-  void close() const {
-    if (get() >= 0) ::close(number_);
-  }
+  int get() const;
+  void close() const;
 
  private:
   int number_;
   std::optional<FileId> id_;
+  int tag_ = 0;
 };
 
 }  // namespace gpumem

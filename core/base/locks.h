@@ -6,6 +6,8 @@
 #include <mutex>
 #include <thread>
 
+#include "core/base/system_calls.h"
+
 #ifdef __clang__
 #define GPUMEM_LOCKING(annotation) __attribute__((annotation))
 #else
@@ -23,7 +25,7 @@ class Backoff {
  public:
   bool spinning() const { return rounds_ < kSpins; }
   void pause() {
-    if (!spinning()) return std::this_thread::sleep_for(std::chrono::microseconds(20));
+    if (!spinning()) return sleep();
     ++rounds_;
 #ifdef __x86_64__
     __builtin_ia32_pause();
@@ -33,6 +35,11 @@ class Backoff {
   }
 
  private:
+  [[gnu::noinline]] static void sleep() {
+    const OwnSystemCalls own;
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+  }
+
   static constexpr long kSpins = 1000;
   long rounds_ = 0;
 };

@@ -4,13 +4,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
+#include <clocale>
 #include <csignal>
 #include <cstdio>
+#include <cstring>
 #include <optional>
 
 #include "core/base/descriptor.h"
+#include "core/base/system_calls.h"
 
 namespace gpumem {
 namespace {
@@ -37,6 +39,7 @@ int open_and_write(const std::string& path, int flags, std::string_view text) {
 }  // namespace
 
 bool is_stream_path(const std::string& path) {
+  const OwnSystemCalls own;
   struct stat status {};
   return path.starts_with("/proc/") || path.starts_with("/dev/std") ||
          path.starts_with("/dev/fd/") ||
@@ -44,15 +47,17 @@ bool is_stream_path(const std::string& path) {
 }
 
 int open_for_writing(const std::string& path, int flags) {
+  const NoCancellation no_cancellation;
   const int descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC | O_NONBLOCK | flags, 0666);
   if (descriptor >= 0) fcntl(descriptor, F_SETFL, flags & O_APPEND);
   return descriptor;
 }
 
 std::string contents_of(const std::string& path) {
+  const OwnSystemCalls own;
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::string text;
-  std::array<char, 4096> buffer{};
+  std::string buffer(4096, '\0');  // The thread's stack may be small.
   for (ssize_t count = 0; (count = read(file.get(), buffer.data(), buffer.size())) > 0;) {
     text.append(buffer.data(), count);
   }
@@ -60,6 +65,7 @@ std::string contents_of(const std::string& path) {
 }
 
 int write_without_signals(int descriptor, std::string_view text) {
+  const OwnSystemCalls own;
   sigset_t fatal;
   sigset_t before;
   sigemptyset(&fatal);
@@ -81,24 +87,34 @@ int write_without_signals(int descriptor, std::string_view text) {
   return error;
 }
 
+std::string error_text(int error) {
+  // For another language, strerror may open a character set's library.
+  static const locale_t english = newlocale(LC_ALL_MASK, "C", nullptr);
+  return strerror_l(error, english);
+}
+
 void remember_stderr() {
+  const OwnSystemCalls own;
   first_stderr = file_id(STDERR_FILENO);
   stderr_remembered = true;
 }
 
 void write_to_stderr(std::string_view text) {
+  const OwnSystemCalls own;
   if (stderr_is_for_messages()) write_without_signals(STDERR_FILENO, text);
 }
 
 void warn(std::string_view message) { write_to_stderr("gpumem: " + std::string(message) + "\n"); }
 
 void refuse(std::string_view message) {
+  const OwnSystemCalls own;
   std::fflush(stdout);
   warn(message);
   _exit(kBadSettingsStatus);  // Exit handlers would call CUDA again from inside this call.
 }
 
 int write_file(const std::string& path, std::string_view text) {
+  const OwnSystemCalls own;
   struct stat status {};
   if (lstat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
     return open_and_write(path, is_stream_path(path) ? O_APPEND : O_CREAT | O_TRUNC, text);

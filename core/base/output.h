@@ -1,4 +1,5 @@
 // Files from inside someone else's process: no stdio, no signal, no stray bytes in their files.
+// None of these is a cancellation point, and only open_for_writing() changes errno.
 #pragma once
 
 #include <string>
@@ -23,6 +24,9 @@ std::string contents_of(const std::string& path);
 
 // A closed pipe or a file size limit would raise a signal. Returns 0 or an errno value.
 int write_without_signals(int descriptor, std::string_view text);
+
+// As strerror(), but it never takes the loader's lock.
+std::string error_text(int error);
 
 void write_to_stderr(std::string_view text);
 

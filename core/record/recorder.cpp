@@ -7,6 +7,7 @@
 
 #include "core/base/identity.h"
 #include "core/base/output.h"
+#include "core/base/system_calls.h"
 #include "core/base/text.h"
 #include "core/report/destination.h"
 #include "core/sites/symbolizer.h"
@@ -21,11 +22,12 @@ uint64_t thread_id() {
 
 std::unique_ptr<TraceWriter> open_trace(const Settings& settings) {
   if (settings.trace.empty()) return nullptr;
+  const OwnSystemCalls own;
   std::string path = expand_path(settings.trace);
   const int descriptor = open_unshared(path);
   if (descriptor < 0) {
     warn(fmt::format("cannot write the trace to {}: {}. The program goes on.", path,
-                     std::strerror(errno)));
+                     error_text(errno)));
     return nullptr;
   }
   auto trace = std::make_unique<TraceWriter>(descriptor, path, settings.trace_max);
@@ -136,9 +138,10 @@ std::string Recorder::explain_bad_free(Address address) {
       if (block->freed_at) places.emplace_back("freed", sites_.stack(*block->freed_at));
     }
   }
-  Symbolizer symbolizer;
-  for (auto& [label, stack] : places) {
-    symbolizer.resolve(stack);
+  with_symbolizer([&](Symbolizer& symbolizer) {
+    for (auto& place : places) symbolizer.resolve(place.second);
+  });
+  for (const auto& [label, stack] : places) {
     text += fmt::format("\n  {:<10} {}", label, summary_of(stack, 3));
   }
   return text;
@@ -149,14 +152,25 @@ inline void Recorder::stamp(Event& event) {
   event.nanoseconds = clock_.nanoseconds();
 }
 
-uint32_t Recorder::current_site() {
-  Unwinder::Buffer buffer;
-  const std::span<void*> addresses = unwinder_->capture(buffer);
+[[gnu::noinline]] uint32_t Recorder::current_site() {
+  const void* floor = __builtin_frame_address(0);
+  {
+    const Lock lock(lock_);
+    if (const uint32_t recent = recent_.find(floor)) return recent;
+  }
+  RawStack raw = unwinder_->capture(floor);
+  const uint32_t site = site_of(raw.addresses);
+  const Lock lock(lock_);
+  recent_.add(floor, std::move(raw), site);
+  return site;
+}
+
+uint32_t Recorder::site_of(std::span<void*> addresses) {
   {
     const Lock lock(lock_);
     if (const uint32_t known = sites_.find(addresses)) return known;
   }
-  Stack stack = Unwinder::locate(addresses);  // Not under the lock: it takes the loader's.
+  Stack stack = unwinder_->locate(addresses);  // Not under the lock: it reads the file system.
   const Lock lock(lock_);
   if (const uint32_t known = sites_.find(addresses)) return known;
   if (trace_) trace_->add(stack);

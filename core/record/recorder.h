@@ -6,6 +6,7 @@
 
 #include "core/base/locks.h"
 #include "core/record/event_clock.h"
+#include "core/record/recent_stacks.h"
 #include "core/record/site_table.h"
 #include "core/settings/settings.h"
 #include "core/sites/unwinder.h"
@@ -57,12 +58,14 @@ class Recorder {
   void add(Event& event, std::optional<uint64_t> held) REQUIRES(lock_);
   void stamp(Event& event) REQUIRES(lock_);  // So that times never go back.
   uint32_t current_site();
+  uint32_t site_of(std::span<void*> addresses);
 
   const std::optional<Unwinder> unwinder_;
   SpinLock lock_;
   const std::unique_ptr<TraceWriter> trace_;  // Used under the lock.
   EventClock clock_ GUARDED_BY(lock_);
   std::vector<Event> put_off_ GUARDED_BY(lock_);
+  RecentStacks recent_ GUARDED_BY(lock_);
   SiteTable sites_ GUARDED_BY(lock_);
   std::array<Totals, kPinnedHost + 1> totals_ GUARDED_BY(lock_){};
 };

@@ -5,14 +5,14 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <array>
-#include <climits>
+#include <atomic>
 #include <cstdlib>
-#include <cstring>
+#include <memory>
 
 #include "core/base/descriptor.h"
 #include "core/base/identity.h"
 #include "core/base/output.h"
+#include "core/base/system_calls.h"
 
 namespace gpumem {
 namespace {
@@ -41,19 +41,37 @@ bool is_from_this_run(const std::string& path) {
 }
 
 // Makes looking at a name and taking it one step. A holder that is stuck is not waited for.
+//
+// A forked child shares the lock for as long as it has the descriptor. So a child closes it, and
+// the parent unlocks before closing, for a child that ran no fork handlers.
 class FolderLock {
  public:
   explicit FolderLock(const std::string& path)
       : folder_(
             open(path.substr(0, path.rfind('/') + 1).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+    [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] {
+      if (const Descriptor* inherited = in_use.exchange(nullptr)) inherited->close();
+    });
+    in_use = &folder_;
     for (int tries = 0;
          flock(folder_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK && tries < 2000;
          ++tries) {
       usleep(1000);
     }
   }
+  ~FolderLock() {
+    const OwnSystemCalls own;
+    flock(folder_.get(), LOCK_UN);
+    in_use = nullptr;
+  }
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
 
  private:
+  // A process takes one at a time: for its trace at the start, and then for each report.
+  static inline constinit std::atomic<const Descriptor*> in_use{nullptr};
+
+  const NoCancellation no_cancellation_;
   Descriptor folder_;
 };
 
@@ -82,10 +100,11 @@ int open_unshared(std::string& path) {
 }
 
 std::string expand_path(const std::string& pattern) {
+  const OwnSystemCalls own;
   std::string path;
-  std::array<char, PATH_MAX> folder{};
-  if (!pattern.starts_with('/') && getcwd(folder.data(), folder.size()) != nullptr) {
-    path = std::string(folder.data()) + "/";
+  if (!pattern.starts_with('/')) {
+    const std::unique_ptr<char, void (*)(void*)> folder(getcwd(nullptr, 0), std::free);
+    if (folder) path = std::string(folder.get()) + "/";
   }
   for (size_t i = 0; i < pattern.size(); ++i) {
     switch (pattern[i] == '%' ? pattern[i + 1] : '\0') {
@@ -113,7 +132,7 @@ void Destination::deliver(const Report& report, bool is_last) {
     if (error == 0) return;
     if (!is_last && std::exchange(has_failed_, true)) return;
     warn(fmt::format("cannot write the report to {}: {}. Here it is instead.", path_,
-                     std::strerror(error)));
+                     error_text(error)));
     return write_to_stderr(text);
   }
   write_to_stderr(!json && report.rank.value_or(0) > 0 ? to_one_line(report) : text);

@@ -48,8 +48,10 @@ MemoryReport Report::totals() const {
 }
 
 void Report::resolve_sites() {
-  Symbolizer symbolizer;
-  for (CallSite& site : sites) symbolizer.resolve(site.stack);
+  if (sites.empty()) return;
+  with_symbolizer([&](Symbolizer& symbolizer) {
+    for (CallSite& site : sites) symbolizer.resolve(site.stack);
+  });
   join_sites();
 }
 

@@ -8,10 +8,13 @@
 #include <sys/un.h>
 
 #include <cerrno>
+#include <list>
+#include <memory>
 #include <thread>
 #include <vector>
 
 #include "core/base/identity.h"
+#include "core/base/system_calls.h"
 
 namespace gpumem {
 namespace {
@@ -46,24 +49,25 @@ bool at_path(Call call, int socket, const std::string& path) {
   return call(socket, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
 }
 
+// A connection that ends with this object, even if a forked child has a copy of its descriptor.
+class Connection : public Descriptor {
+ public:
+  using Descriptor::Descriptor;
+  ~Connection() { shutdown(get(), SHUT_RDWR); }
+};
+
 // Also clears away the sockets of processes that have died.
-std::vector<pollfd> connect_to_all(const std::string& folder) {
-  std::vector<pollfd> connections;
-  DIR* entries = opendir(folder.c_str());
-  if (entries == nullptr) return connections;
-  while (const dirent* entry = readdir(entries)) {
+std::list<Connection> connect_to_all(const std::string& folder) {
+  std::list<Connection> connections;
+  const std::unique_ptr<DIR, int (*)(DIR*)> entries(opendir(folder.c_str()), closedir);
+  if (!entries) return connections;
+  while (const dirent* entry = readdir(entries.get())) {
     if (entry->d_name[0] == '.' || entry->d_name == own_name()) continue;
     const std::string path = folder + "/" + entry->d_name;
-    const int connection = new_socket();
-    if (connection < 0) break;
-    if (at_path(connect, connection, path)) {
-      connections.push_back({connection, POLLIN, 0});
-    } else {
-      if (errno == ECONNREFUSED) unlink(path.c_str());
-      close(connection);
-    }
+    if (at_path(connect, connections.emplace_back(new_socket()).get(), path)) continue;
+    if (errno == ECONNREFUSED) unlink(path.c_str());
+    connections.pop_back();
   }
-  closedir(entries);
   return connections;
 }
 
@@ -81,12 +85,15 @@ bool peer_is_running(int connection) {
 }
 
 // Waits for the hang-ups, and leaves those still to come. True if there was one.
-bool await_hang_ups(std::vector<pollfd>& waiting, Duration timeout) {
+bool await_hang_ups(std::list<Connection>& waiting, Duration timeout) {
   const size_t before = waiting.size();
   for (const Time deadline = now() + timeout; !waiting.empty() && now() < deadline;) {
-    if (poll(waiting.data(), waiting.size(), milliseconds_until(deadline)) <= 0) continue;
-    std::erase_if(waiting,
-                  [](const pollfd& each) { return each.revents != 0 && close(each.fd) == 0; });
+    std::vector<pollfd> polled;
+    for (const Connection& each : waiting) polled.push_back({each.get(), POLLIN, 0});
+    if (poll(polled.data(), polled.size(), milliseconds_until(deadline)) <= 0) continue;
+    auto connection = waiting.begin();
+    for (const pollfd& each : polled)
+      connection = each.revents != 0 ? waiting.erase(connection) : std::next(connection);
   }
   return waiting.size() < before;
 }
@@ -94,22 +101,22 @@ bool await_hang_ups(std::vector<pollfd>& waiting, Duration timeout) {
 }  // namespace
 
 bool ask_neighbours(const CUuuid& card) {
+  const OwnSystemCalls own;
   const std::optional<std::string> folder = private_folder();
   if (!folder) return false;
-  std::vector<pollfd> waiting = connect_to_all(*folder);
-  for (const pollfd& connection : waiting) send(connection.fd, &card, sizeof card, MSG_NOSIGNAL);
+  std::list<Connection> waiting = connect_to_all(*folder);
+  for (const Connection& each : waiting) send(each.get(), &card, sizeof card, MSG_NOSIGNAL);
   bool answered = await_hang_ups(waiting, kTimeToAnswer);
-  std::erase_if(
-      waiting, [](const pollfd& each) { return !peer_is_running(each.fd) && close(each.fd) == 0; });
+  waiting.remove_if([](const Connection& each) { return !peer_is_running(each.get()); });
   answered |= await_hang_ups(waiting, kTimeToRelease);
-  for (const pollfd& connection : waiting) close(connection.fd);
   return answered;
 }
 
 void NeighbourListener::open() {
+  const OwnSystemCalls own;
   const std::optional<std::string> folder = private_folder();
   if (!folder) return;
-  for (const pollfd& connection : connect_to_all(*folder)) close(connection.fd);
+  connect_to_all(*folder);
   // Named only once it listens, or another process would take it for a dead one's.
   const std::string draft = *folder + "/." + own_name();
   path_ = *folder + "/" + own_name();
@@ -124,7 +131,7 @@ void NeighbourListener::open() {
 void NeighbourListener::serve(Duration timeout, FunctionRef<void(const CUuuid&)> release) const {
   pollfd listening{socket_ ? socket_->get() : -1, POLLIN, 0};
   if (poll(&listening, 1, milliseconds_until(now() + timeout)) <= 0 || socket_->get() < 0) return;
-  const Descriptor connection(
+  const Connection connection(
       accept4(listening.fd, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (connection.get() < 0) return std::this_thread::sleep_for(timeout);  // Out of descriptors.
   pollfd request{connection.get(), POLLIN, 0};
@@ -137,6 +144,7 @@ void NeighbourListener::serve(Duration timeout, FunctionRef<void(const CUuuid&)>
 }
 
 void NeighbourListener::remove_name() const {
+  const OwnSystemCalls own;
   if (socket_) unlink(path_.c_str());
 }
 

@@ -17,8 +17,9 @@ std::string largest_holders(const Device& device) {
   if (process.recorder != nullptr && process.recorder->has_sites()) {
     std::vector<CallSite> sites =
         leading_sites(process.recorder->holders_on(device.properties.ordinal));
-    Symbolizer symbolizer;
-    for (CallSite& site : sites) symbolizer.resolve(site.stack);
+    with_symbolizer([&](Symbolizer& symbolizer) {
+      for (CallSite& site : sites) symbolizer.resolve(site.stack);
+    });
     sites = joined_by_summary(sites);
     for (const CallSite* site : ranked(sites, &SiteUsage::live_bytes, kHoldersNamed)) {
       text += fmt::format("\n  {:>10}  {}", readable_bytes(site->usage.live_bytes),

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/base/output.h"
+#include "core/base/system_calls.h"
 #include "core/base/thread.h"
 #include "core/runtime/recording.h"
 #include "core/runtime/snapshot.h"
@@ -18,7 +19,10 @@ constexpr Duration kPatienceForReport = std::chrono::seconds(10);
 }  // namespace
 
 Publisher::Publisher(const Settings& settings)
-    : settings_(settings), destination_(settings, expand_path(settings.report.path)) {
+    : settings_(settings),
+      destination_(settings, expand_path(settings.report.path)),
+      exit_thread_([this] { last_report_ = take_snapshot(runtime()); },
+                   [this] { write_last_report(); }) {
   const char* folder = std::getenv(kRunFolderVariable);
   if (folder != nullptr && settings.report.kind != ReportTarget::Kind::kOff) {
     state_path_ = fmt::format("{}/{}.json", folder, getpid());
@@ -27,7 +31,7 @@ Publisher::Publisher(const Settings& settings)
 
 void Publisher::start() {
   if (std::exchange(started_, true) || is_silent()) return;
-  last_snapshot_.prepare();
+  exit_thread_.prepare();
   // Two threads, since naming a report's call sites can take longer than a flush may wait.
   if (!settings_.trace.empty()) {
     start_quiet_thread("gpumem-trace", "the trace will not be flushed", [this] {
@@ -44,13 +48,23 @@ void Publisher::start() {
 
 void Publisher::finish() {
   if (is_silent()) return;
-  std::optional<Report> report = last_snapshot_.take();
-  if (!report)
-    return write_to_stderr(
-        "gpumem: no report: exit() interrupted an allocation, as from a signal handler.\n");
+  const OwnSystemCalls own;
+  switch (exit_thread_.run()) {
+    case ExitThread::Outcome::kDone: return;
+    case ExitThread::Outcome::kLocked:
+      return write_to_stderr(
+          "gpumem: no report: exit() interrupted an allocation, as from a signal handler.\n");
+    case ExitThread::Outcome::kTooSlow:
+      return write_to_stderr("gpumem: no report: writing it took too long.\n");
+    case ExitThread::Outcome::kOutOfMemory:
+      return write_to_stderr("gpumem: no report, as the host is out of memory\n");
+  }
+}
+
+void Publisher::write_last_report() {
   const bool alone = working_.close(now() + kPatienceForReport);
-  if (runtime().recorder) runtime().recorder->finish(report->notes);
-  if (alone) publish(*report, true);
+  if (runtime().recorder) runtime().recorder->finish(last_report_.notes);
+  if (alone) publish(last_report_, true);
   if (!state_path_.empty()) unlink(state_path_.c_str());
 }
 

@@ -4,7 +4,7 @@
 #include "core/base/function_ref.h"
 #include "core/base/gate.h"
 #include "core/report/destination.h"
-#include "core/runtime/last_snapshot.h"
+#include "core/runtime/exit_thread.h"
 
 namespace gpumem {
 
@@ -22,6 +22,7 @@ class Publisher {
   void report_while_running();
   void publish(Report& report, bool is_last);
   void save_state();
+  void write_last_report();
 
   const Settings& settings_;
   Destination destination_;
@@ -29,7 +30,8 @@ class Publisher {
   std::optional<uint64_t> saved_calls_;
   bool started_ = false;
   Gate working_;
-  LastSnapshot last_snapshot_;
+  Report last_report_;
+  ExitThread exit_thread_;
 };
 
 }  // namespace gpumem

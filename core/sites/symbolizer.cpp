@@ -5,12 +5,15 @@
 #include <dwarf.h>
 #include <elfutils/libdwfl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <string_view>
 
+#include "core/base/thread.h"
 #include "core/sites/plumbing.h"
 
 namespace gpumem {
@@ -23,13 +26,66 @@ struct FunctionSymbol {
 
 namespace {
 
-void* libdw() {
-  static void* const handle = dlopen("libdw.so.1", RTLD_LAZY | RTLD_LOCAL);
-  return handle;
-}
+// clang-format off
+#define GPUMEM_LIBDW_FUNCTIONS(X) \
+  X(dwarf_attr) X(dwarf_attr_integrate) X(dwarf_errno) \
+  X(dwarf_filesrc) X(dwarf_formstring) X(dwarf_formudata) \
+  X(dwarf_getscopes) X(dwarf_getscopes_die) X(dwarf_getsrcfiles) \
+  X(dwarf_tag) X(dwfl_begin) X(dwfl_build_id_find_debuginfo) \
+  X(dwfl_end) X(dwfl_errno) X(dwfl_lineinfo) \
+  X(dwfl_module_addrdie) X(dwfl_module_getsrc) X(dwfl_module_getsym_info) \
+  X(dwfl_module_getsymtab) X(dwfl_report_elf) X(dwfl_report_end) \
+  X(elf_errno)
+// clang-format on
 
 // The library is not linked, since a preloaded one would bring it into every process.
-#define LIBDW(function) reinterpret_cast<decltype(&(function))>(dlsym(libdw(), #function))
+struct Libdw {
+  bool complete = false;
+#define X(function) decltype(&::function) function = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  GPUMEM_LIBDW_FUNCTIONS(X)
+#undef X
+};
+
+Libdw open_libdw() {
+  Libdw found;
+  if (void* library = dlopen("libdw.so.1", RTLD_NOW | RTLD_LOCAL)) {
+    found.complete = true;
+#define X(function)                                                                       \
+  found.function = reinterpret_cast<decltype(found.function)>(dlsym(library, #function)); \
+  found.complete &= found.function != nullptr;
+    GPUMEM_LIBDW_FUNCTIONS(X)
+#undef X
+  }
+  dlerror();
+  if (found.complete) {
+    // The first use of a library's thread-local variables can take the loader's lock.
+    found.dwarf_errno();
+    found.dwfl_errno();
+    found.elf_errno();
+  }
+  return found;
+}
+
+const Libdw& libdw() {
+  // Not a guarded static: the loader's lock must not be taken inside any other.
+  static constinit std::atomic<const Libdw*> loaded{nullptr};
+  if (loaded == nullptr) {
+    const Libdw* none = nullptr;
+    const auto* opened = new Libdw(open_libdw());
+    if (!loaded.compare_exchange_strong(none, opened)) delete opened;
+  }
+  return *loaded;
+}
+
+// libdw keeps files open while it works. With a table of descriptors for this thread alone, the
+// program can neither close and reuse those, nor pass them to a child. Linux has this since 5.9.
+void leave_programs_descriptors() {
+#ifndef __SANITIZE_THREAD__  // It assumes one table for the process.
+  constexpr long kCloseRange = 436;
+  constexpr unsigned kUnshare = 2;
+  syscall(kCloseRange, STDERR_FILENO + 1, ~0U, kUnshare);
+#endif
+}
 
 std::string demangled(const char* name) {
   if (name == nullptr) return "";
@@ -47,8 +103,8 @@ std::string demangled(const char* name) {
 std::string name_of_inlined(Dwarf_Die& die) {
   Dwarf_Attribute attribute;
   for (const unsigned which : {DW_AT_linkage_name, DW_AT_name}) {
-    if (LIBDW(dwarf_attr_integrate)(&die, which, &attribute) != nullptr) {
-      return demangled(LIBDW(dwarf_formstring)(&attribute));
+    if (libdw().dwarf_attr_integrate(&die, which, &attribute) != nullptr) {
+      return demangled(libdw().dwarf_formstring(&attribute));
     }
   }
   return "";
@@ -57,15 +113,15 @@ std::string name_of_inlined(Dwarf_Die& die) {
 Dwarf_Word number_of(Dwarf_Die& die, unsigned which) {
   Dwarf_Attribute attribute;
   Dwarf_Word value = 0;
-  LIBDW(dwarf_formudata)(LIBDW(dwarf_attr)(&die, which, &attribute), &value);
+  libdw().dwarf_formudata(libdw().dwarf_attr(&die, which, &attribute), &value);
   return value;
 }
 
 // Highest address first. libdw's own lookup reads every symbol each time: slow for a framework.
 std::vector<FunctionSymbol> functions_of(Dwfl_Module* module) {
-  const auto symbol_at = LIBDW(dwfl_module_getsym_info);
+  const auto symbol_at = libdw().dwfl_module_getsym_info;
   std::vector<FunctionSymbol> functions;
-  for (int index = LIBDW(dwfl_module_getsymtab)(module); --index > 0;) {
+  for (int index = libdw().dwfl_module_getsymtab(module); --index > 0;) {
     GElf_Sym symbol{};
     GElf_Addr start = 0;
     const char* name = symbol_at(module, index, &symbol, &start, nullptr, nullptr, nullptr);
@@ -85,20 +141,20 @@ class Symbolizer::Module {
  public:
   explicit Module(const Frame& frame) {
     struct stat status {};
-    if (libdw() == nullptr || stat(frame.module.c_str(), &status) != 0 ||
-        !S_ISREG(status.st_mode) || static_cast<uint64_t>(status.st_size) != frame.module_bytes) {
+    if (!libdw().complete || stat(frame.module.c_str(), &status) != 0 || !S_ISREG(status.st_mode) ||
+        static_cast<uint64_t>(status.st_size) != frame.module_bytes) {
       return;
     }
     callbacks_.find_debuginfo =
-        LIBDW(dwfl_build_id_find_debuginfo);  // This one stays off the network.
-    session_ = LIBDW(dwfl_begin)(&callbacks_);
+        libdw().dwfl_build_id_find_debuginfo;  // This one stays off the network.
+    session_ = libdw().dwfl_begin(&callbacks_);
     if (session_ == nullptr) return;
-    module_ = LIBDW(dwfl_report_elf)(session_, "", frame.module.c_str(), -1, 0, true);
-    LIBDW(dwfl_report_end)(session_, nullptr, nullptr);
+    module_ = libdw().dwfl_report_elf(session_, "", frame.module.c_str(), -1, 0, true);
+    libdw().dwfl_report_end(session_, nullptr, nullptr);
     if (module_ != nullptr) functions_ = functions_of(module_);
   }
   ~Module() {
-    if (session_ != nullptr) LIBDW(dwfl_end)(session_);
+    if (session_ != nullptr) libdw().dwfl_end(session_);
   }
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
@@ -112,9 +168,9 @@ class Symbolizer::Module {
  private:
   Stack look_up(Frame frame) const {
     const Dwarf_Addr call = frame.offset - 1;
-    if (Dwfl_Line* line = LIBDW(dwfl_module_getsrc)(module_, call)) {
+    if (Dwfl_Line* line = libdw().dwfl_module_getsrc(module_, call)) {
       const char* file =
-          LIBDW(dwfl_lineinfo)(line, nullptr, &frame.line, nullptr, nullptr, nullptr);
+          libdw().dwfl_lineinfo(line, nullptr, &frame.line, nullptr, nullptr, nullptr);
       frame.file = file == nullptr ? "" : file;
     }
     Stack frames = inlined_at(call, frame);
@@ -132,21 +188,21 @@ class Symbolizer::Module {
   Stack inlined_at(Dwarf_Addr address, Frame& frame) const {
     Stack frames;
     Dwarf_Addr bias = 0;
-    Dwarf_Die* unit = LIBDW(dwfl_module_addrdie)(module_, address, &bias);
+    Dwarf_Die* unit = libdw().dwfl_module_addrdie(module_, address, &bias);
     Dwarf_Die* lexical = nullptr;
     Dwarf_Die* scopes = nullptr;
     Dwarf_Files* files = nullptr;
-    if (unit == nullptr || LIBDW(dwarf_getsrcfiles)(unit, &files, nullptr) != 0 ||
-        LIBDW(dwarf_getscopes)(unit, address - bias, &lexical) <= 0) {
+    if (unit == nullptr || libdw().dwarf_getsrcfiles(unit, &files, nullptr) != 0 ||
+        libdw().dwarf_getscopes(unit, address - bias, &lexical) <= 0) {
       return frames;
     }
-    const int count = LIBDW(dwarf_getscopes_die)(lexical, &scopes);
+    const int count = libdw().dwarf_getscopes_die(lexical, &scopes);
     for (int i = 0; i < count; ++i) {
-      if (LIBDW(dwarf_tag)(&scopes[i]) != DW_TAG_inlined_subroutine) continue;
+      if (libdw().dwarf_tag(&scopes[i]) != DW_TAG_inlined_subroutine) continue;
       frame.function = name_of_inlined(scopes[i]);
       frames.push_back(frame);
       const char* file =
-          LIBDW(dwarf_filesrc)(files, number_of(scopes[i], DW_AT_call_file), nullptr, nullptr);
+          libdw().dwarf_filesrc(files, number_of(scopes[i], DW_AT_call_file), nullptr, nullptr);
       frame.file = file == nullptr ? "" : file;
       frame.line = static_cast<int>(number_of(scopes[i], DW_AT_call_line));
     }
@@ -162,10 +218,10 @@ class Symbolizer::Module {
   std::map<uint64_t, Stack> known_;
 };
 
-#undef LIBDW
-
 Symbolizer::Symbolizer() = default;
 Symbolizer::~Symbolizer() = default;
+
+void Symbolizer::load_library() { libdw(); }
 
 void Symbolizer::resolve(Stack& stack) {
   const auto has_name = [](const Frame& frame) {
@@ -181,6 +237,14 @@ void Symbolizer::resolve(Stack& stack) {
   }
   drop_plumbing(resolved);
   stack = std::move(resolved);
+}
+
+void with_symbolizer(FunctionRef<void(Symbolizer&)> use) {
+  run_on_own_thread("gpumem-names", [&] {
+    leave_programs_descriptors();
+    Symbolizer symbolizer;
+    use(symbolizer);
+  });
 }
 
 }  // namespace gpumem

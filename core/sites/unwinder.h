@@ -1,32 +1,46 @@
 // The calling thread's stack, as return addresses.
 #pragma once
 
-#include <array>
+#include <unwind.h>
+
 #include <span>
+#include <vector>
 
 #include "core/sites/call_site.h"
 
 namespace gpumem {
 
+// The return addresses of a stack's innermost frames, and where on the stack each was found.
+struct RawStack {
+  std::vector<void*> addresses;
+  std::vector<void* const*> slots;  // Empty if one of them is not known, as for a signal's frame.
+};
+
+// Walks stacks with the unwinder that C++ exceptions use, which opens no descriptor. Once made, it
+// never takes the lock that dlopen holds while constructors run. Since glibc 2.35 it takes none of
+// the loader's locks; before that, it takes the short one of dl_iterate_phdr.
 class Unwinder {
  public:
-  using Buffer = std::array<void*, 40>;
-
-  // libunwind is opened privately: linked into a preload, it would take over C++ exceptions.
-  // Without it, glibc unwinds, and a warning says so. Takes the loader's lock.
+  // Takes the loader's lock, to open all that unwinding and naming will need.
   Unwinder();
 
-  std::span<void*> capture(Buffer& buffer) const {
-    return {buffer.data(),
-            static_cast<size_t>(backtrace_(buffer.data(), static_cast<int>(buffer.size())))};
-  }
+  // The frames above `floor`, which is an address in one of the caller's frames.
+  RawStack capture(const void* floor) const;
 
   // Modules and offsets, without the frames in gpumem, the driver and shared cudart.
-  // It takes the loader's lock.
-  static Stack locate(std::span<void*> addresses);
+  Stack locate(std::span<void*> addresses) const;
 
  private:
-  int (*backtrace_)(void**, int) = nullptr;
+  struct Walk;
+  struct LoadedObject;
+
+  LoadedObject object_at(void* address) const;
+
+  decltype(&_Unwind_Backtrace) backtrace_ = _Unwind_Backtrace;
+  decltype(&_Unwind_GetIP) return_address_ = _Unwind_GetIP;
+  decltype(&_Unwind_GetCFA) stack_pointer_ = _Unwind_GetCFA;
+  decltype(&_Unwind_GetGR) register_value_ = _Unwind_GetGR;
+  int (*find_object_)(void* address, void* result) = nullptr;
 };
 
 }  // namespace gpumem

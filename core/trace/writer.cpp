@@ -38,7 +38,7 @@ void TraceWriter::finish() {
 
 void TraceWriter::write(std::string_view bytes) {
   room_ = excess(room_, bytes.size());
-  if (const int error = write_without_signals(file_.get(), bytes)) stop(std::strerror(error));
+  if (const int error = write_without_signals(file_.get(), bytes)) stop(error_text(error));
 }
 
 void TraceWriter::stop(const std::string& reason) {

@@ -29,16 +29,6 @@ TEST(Sites, StrippedOrRebuiltCodeGetsModuleAndOffset) {
       "64.0 MiB  p+0x");
 }
 
-TEST(Sites, WithoutLibunwindGlibcUnwindsAndSaysSo) {
-  const std::string text =
-      run_as_user(
-          "c++ -shared -Wl,-soname,libunwind.so.8 -x c++ /dev/null -o empty.so; "
-          "LD_PRELOAD=./empty.so gpumem run --backtrace -- planted")
-          .errors;
-  EXPECT_HAS(text, "libunwind.so.8 was not found");
-  EXPECT_HAS(text, planted_at("LEAK"));
-}
-
 TEST(Sites, GrowthBetweenTwoTimesFindsTheLateLeak) {
   const Outcome outcome = run_as_user(
       "gpumem run --backtrace --trace t -- planted later; s=$(gpumem report t -f json | sed -n "

@@ -1,0 +1,49 @@
+// A stack that is recognised without unwinding must be the one that unwinding would have given.
+#include "core/record/recent_stacks.h"
+
+#include <alloca.h>
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "core/record/site_table.h"
+
+namespace gpumem::test {
+namespace {
+
+struct StackWalker {
+  Unwinder unwinder;
+  RecentStacks recent;
+  SiteTable sites;
+  int recognised = 0;
+
+  [[gnu::noinline]] void check() {
+    const void* floor = __builtin_frame_address(0);
+    RawStack raw = unwinder.capture(floor);
+    uint32_t site = sites.find(raw.addresses);
+    if (site == 0) site = sites.add(raw.addresses, {});
+    const uint32_t found = recent.find(floor);
+    if (found == 0) return recent.add(floor, std::move(raw), site);
+    EXPECT_EQ(found, site);
+    ++recognised;
+  }
+
+  // Each two bits of the path choose the next call, and how much stack it takes.
+  [[gnu::noinline]] void descend(unsigned path) {
+    if (path == 0) return check();
+    void* volatile padding = alloca(size_t{path & 2} * 32);
+    (void)padding;
+    if ((path & 1) != 0) return descend(path >> 2);
+    descend(path >> 2);
+  }
+};
+
+TEST(RecentStacks, AgreeWithTheUnwinder) {
+  StackWalker walker;
+  std::mt19937 random(1);
+  for (int call = 0; call < 5000; ++call) walker.descend(random() % 256);
+  EXPECT_GT(walker.recognised, 4500);
+}
+
+}  // namespace
+}  // namespace gpumem::test
