@@ -37,7 +37,10 @@ cuda_program(runtime_static gpu/runtime_cases.cu)
 cuda_program(runtime_shared gpu/runtime_cases.cu --cudart=shared -Xlinker=-rpath,${GPUMEM_TOOLKIT}/lib64:${GPUMEM_TOOLKIT}/lib)
 cuda_program(runtime_per_thread gpu/runtime_cases.cu --default-stream=per-thread -DWITH_MANAGED_VARIABLE)
 cuda_program(leaky gpu/leaky.cu -g)
-add_executable(runtime gpu/runtime_test.cpp)
+cuda_program(conformance gpu/conformance/main.cu -lcuda -ldl -Xlinker=--export-dynamic-symbol=run_in_constructor)
+cuda_program(plugin.so gpu/plugin.cu -shared -Xcompiler=-fPIC)
+add_dependencies(conformance_target plugin.so_target in_constructor)
+add_executable(runtime gpu/conformance_test.cpp gpu/runtime_test.cpp)
 target_link_libraries(runtime PRIVATE test_support)
 
 # Counted as skipped where there is no GPU.

@@ -22,12 +22,17 @@ TEST(Runtime, EachWayOfBuildingIsPooled) {
   }
 }
 
-TEST(Runtime, CasesThatPlainCudaPassesPass) {
-  for (const std::string name :
-       {"errors_and_reset", "graph_owns_what_it_captures", "free_waits_for_a_host_callback",
-        "another_process_reads_its_block", "global_destructor_frees"}) {
-    run("./runtime_static " + name);
+TEST(Runtime, PlainCudaPassesTheSameCases) {
+  for (const std::string command :
+       {"runtime_static loop", "runtime_shared loop", "runtime_per_thread loop",
+        "runtime_per_thread managed_variable", "runtime_static freed_memory_serves_other_uses",
+        "runtime_static idle_memory_goes_back"}) {
+    const Outcome outcome = run_shell({}, "$BUILD/tests/" + command);
+    EXPECT_EQ(outcome.status, 0) << command << "\n" << outcome.errors;
   }
+}
+
+TEST(Runtime, FreeWaitsBeforeAManagedVariableIsRead) {
   run("./runtime_per_thread managed_variable");
 }
 
