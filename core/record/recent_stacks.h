@@ -6,10 +6,10 @@
 
 namespace gpumem {
 
-// Unwinding takes microseconds, and most calls come from a loop. If a call's innermost frame is at
-// the same address as an earlier one's, and every slot that held a return address then holds the
-// same one now, it has the same callers. Slots are compared from the innermost outwards, so each
-// one that is read is in a frame that those before it have shown to exist.
+// Unwinding takes microseconds, and most calls come from a loop. If a call's innermost frame is
+// where an earlier one's was, and each link on the stack is as it was then, unwinding would give
+// the same callers. Links are compared from the innermost outwards, so each one that is read is in
+// a frame that those before it have shown to exist.
 //
 // Not thread-safe. find() must be called by the thread whose stack `floor` is in.
 class RecentStacks {
@@ -19,31 +19,31 @@ class RecentStacks {
     const auto found = by_floor_.find(reinterpret_cast<Address>(floor));
     if (found == by_floor_.end()) return 0;
     for (const Entry& entry : found->second) {
-      if (is_on_stack(entry.stack)) return entry.site;
+      if (is_on_stack(entry.links)) return entry.site;
     }
     return 0;
   }
 
-  void add(const void* floor, RawStack stack, uint32_t site) {
-    if (stack.slots.empty()) return;
+  void add(const void* floor, const RawStack& stack, uint32_t site) {
+    if (stack.links.empty()) return;
     if (++added_ > kMostStacks) *this = {};
     std::vector<Entry>& entries = by_floor_[reinterpret_cast<Address>(floor)];
     if (entries.size() == kMostAtOneDepth) entries.erase(entries.begin());
-    entries.push_back({std::move(stack), site});
+    entries.push_back({stack.links, site});
   }
 
  private:
   struct Entry {
-    RawStack stack;
+    std::vector<RawStack::Word> links;
     uint32_t site;
   };
 
   static constexpr size_t kMostStacks = 8192;
   static constexpr size_t kMostAtOneDepth = 64;
 
-  [[gnu::no_sanitize_address]] static bool is_on_stack(const RawStack& stack) {
-    for (size_t i = 0; i < stack.slots.size(); ++i) {
-      if (*stack.slots[i] != stack.addresses[i]) return false;
+  [[gnu::no_sanitize_address]] static bool is_on_stack(const std::vector<RawStack::Word>& links) {
+    for (const RawStack::Word& link : links) {
+      if (*link.place != link.value) return false;
     }
     return true;
   }

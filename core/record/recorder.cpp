@@ -161,7 +161,7 @@ inline void Recorder::stamp(Event& event) {
   RawStack raw = unwinder_->capture(floor);
   const uint32_t site = site_of(raw.addresses);
   const Lock lock(lock_);
-  recent_.add(floor, std::move(raw), site);
+  recent_.add(floor, raw, site);
   return site;
 }
 

@@ -10,10 +10,17 @@
 
 namespace gpumem {
 
-// The return addresses of a stack's innermost frames, and where on the stack each was found.
+// The return addresses of a stack's innermost frames.
 struct RawStack {
+  struct Word {
+    const uintptr_t* place;
+    uintptr_t value;
+  };
+
   std::vector<void*> addresses;
-  std::vector<void* const*> slots;  // Empty if one of them is not known, as for a signal's frame.
+  // The words of the stack that led from each frame to the next, innermost first: return addresses,
+  // and the frame pointers of frames whose size can vary. Empty if one of them was not found.
+  std::vector<Word> links;
 };
 
 // Walks stacks with the unwinder that C++ exceptions use, which opens no descriptor. Once made, it
@@ -37,7 +44,7 @@ class Unwinder {
   LoadedObject object_at(void* address) const;
 
   decltype(&_Unwind_Backtrace) backtrace_ = _Unwind_Backtrace;
-  decltype(&_Unwind_GetIP) return_address_ = _Unwind_GetIP;
+  decltype(&_Unwind_GetIPInfo) return_address_ = _Unwind_GetIPInfo;
   decltype(&_Unwind_GetCFA) stack_pointer_ = _Unwind_GetCFA;
   decltype(&_Unwind_GetGR) register_value_ = _Unwind_GetGR;
   int (*find_object_)(void* address, void* result) = nullptr;
