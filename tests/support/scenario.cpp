@@ -12,6 +12,8 @@ namespace {
 struct Kernels {
   CUfunction fill = nullptr;
   CUfunction check = nullptr;
+  CUfunction say = nullptr;
+  CUfunction fault = nullptr;
 };
 
 std::mutex kernels_mutex;
@@ -20,12 +22,6 @@ std::map<CUcontext, Kernels>& kernels = *new std::map<CUcontext, Kernels>;  // O
 std::string driver_kind() {
   const char* kind = std::getenv("SCENARIO_DRIVER");
   return kind == nullptr ? "" : kind;
-}
-
-CUcontext current_context() {
-  CUcontext context = nullptr;
-  OK(cu.CtxGetCurrent(&context));
-  return context;
 }
 
 size_t stride_for(size_t bytes) { return round_up(bytes / (on_gpu() ? 1024 : 4) + 1, sizeof(int)); }
@@ -88,6 +84,8 @@ void load_kernels() {
   OK(cu.ModuleLoad(&module, built("tests/kernels.ptx").c_str()));
   OK(cu.ModuleGetFunction(&loaded.fill, module, "fill"));
   OK(cu.ModuleGetFunction(&loaded.check, module, "check"));
+  OK(cu.ModuleGetFunction(&loaded.say, module, "say"));
+  OK(cu.ModuleGetFunction(&loaded.fault, module, "fault"));
   {
     const std::lock_guard lock(kernels_mutex);
     kernels[current_context()] = loaded;
@@ -95,6 +93,35 @@ void load_kernels() {
   fill(0, 0, 0);
   check(0, 0, 0, 0, nullptr);
   OK(cu.CtxSynchronize());
+}
+
+CUcontext current_context() {
+  CUcontext context = nullptr;
+  OK(cu.CtxGetCurrent(&context));
+  return context;
+}
+
+CUcontext new_context(unsigned flags, int ordinal) {
+  CUcontext context = nullptr;
+  OK(cu.CtxCreate(&context, nullptr, flags, ordinal));
+  load_kernels();
+  return context;
+}
+
+Green new_green_context() {
+  CUdevResource multiprocessors{};
+  OK(cu.DeviceGetDevResource(0, &multiprocessors, CU_DEV_RESOURCE_TYPE_SM));
+  CUdevResourceDesc description = nullptr;
+  OK(cu.DevResourceGenerateDesc(&description, &multiprocessors, 1));
+  Green green;
+  OK(cu.GreenCtxCreate(&green.handle, description, 0, CU_GREEN_CTX_DEFAULT_STREAM));
+  OK(cu.CtxFromGreenCtx(&green.context, green.handle));
+  OK(cu.GreenCtxStreamCreate(&green.stream, green.handle, CU_STREAM_NON_BLOCKING, 0));
+  OK(cu.CtxPushCurrent(green.context));
+  load_kernels();
+  CUcontext popped = nullptr;
+  OK(cu.CtxPopCurrent(&popped));
+  return green;
 }
 
 Outcome bare_scenario(const Environment& environment, const Body& body) {
@@ -123,9 +150,9 @@ CUstream blocking_stream() {
   return stream;
 }
 
-CUevent new_event() {
+CUevent new_event(unsigned flags) {
   CUevent event = nullptr;
-  OK(cu.EventCreate(&event, 0));
+  OK(cu.EventCreate(&event, flags));
   return event;
 }
 
@@ -188,6 +215,23 @@ void fill(CUdeviceptr data, size_t bytes, int value, CUstream stream, int delay_
 
 void check(CUdeviceptr data, size_t bytes, int value, CUdeviceptr mismatches, CUstream stream) {
   launch(&Kernels::check, {data, bytes, stride_for(bytes), value, 0, mismatches}, stream);
+}
+
+void say(int value, CUstream stream, int delay_ms) {
+  launch(&Kernels::say, {0, 0, 0, value, delay_ms, 0}, stream);
+}
+
+void fault(CUstream stream, int delay_ms) {
+  launch(&Kernels::fault, {0, 0, 0, 0, delay_ms, 0}, stream);
+}
+
+void on_host(CUstream stream, Body body) {
+  const auto call = [](void* data) { (*std::unique_ptr<Body>(static_cast<Body*>(data)))(); };
+  OK(cu.LaunchHostFunc(stream, call, new Body(std::move(body))));
+}
+
+void let_work_end() {
+  on_gpu() ? std::this_thread::sleep_for(std::chrono::milliseconds(300)) : sim->step();
 }
 
 bool holds(CUdeviceptr data, size_t bytes, int value) {

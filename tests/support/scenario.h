@@ -27,6 +27,16 @@ void load_driver(bool per_thread = false);
 // Makes the device's primary context current, with the kernels loaded and run once.
 CUcontext use_device(int ordinal = 0);
 void load_kernels();
+CUcontext current_context();
+CUcontext new_context(unsigned flags = 0, int ordinal = 0);  // Current, with the kernels loaded.
+
+// A green context on all of device 0. It has the kernels loaded, and is not current.
+struct Green {
+  CUgreenCtx handle = nullptr;
+  CUcontext context = nullptr;
+  CUstream stream = nullptr;
+};
+Green new_green_context();
 
 // The body starts on device 0. Each fails the test unless the process exits with 0.
 Outcome scenario(const Environment& environment, const Body& body);
@@ -34,7 +44,7 @@ Outcome bare_scenario(const Environment& environment, const Body& body);  // Not
 
 CUstream new_stream();
 CUstream blocking_stream();
-CUevent new_event();
+CUevent new_event(unsigned flags = 0);
 CUdeviceptr device_block(size_t bytes);
 CUdeviceptr async_block(size_t bytes, CUstream stream);
 int* pinned_block(size_t bytes, unsigned flags = 0);
@@ -59,6 +69,16 @@ inline void slow_fill(CUdeviceptr data, size_t bytes, int value, CUstream stream
   fill(data, bytes, value, stream, 30);
 }
 void check(CUdeviceptr data, size_t bytes, int value, CUdeviceptr mismatches, CUstream stream);
+
+// A kernel that prints "say VALUE" on a line, and one that writes to an illegal address.
+void say(int value, CUstream stream = nullptr, int delay_ms = 0);
+void fault(CUstream stream = nullptr, int delay_ms = 0);
+
+// Queues `body` as a host function.
+void on_host(CUstream stream, Body body);
+
+// Lets queued work end without a call that waits for it.
+void let_work_end();
 
 // Waits for the context, and reads the first and last words that fill() writes.
 bool holds(CUdeviceptr data, size_t bytes, int value);

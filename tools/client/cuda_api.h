@@ -15,17 +15,26 @@
   X(CtxEnablePeerAccess, 4000)        \
   X(CtxFromGreenCtx, 12040)           \
   X(CtxGetCurrent, 4000)              \
+  X(CtxGetFlags, 7000)                \
+  X(CtxPopCurrent, 4000)              \
+  X(CtxPushCurrent, 4000)             \
+  X(CtxRecordEvent, 12050)            \
   X(CtxSetCurrent, 4000)              \
+  X(CtxSetFlags, 12010)               \
   X(CtxSynchronize, 2000)             \
+  X(CtxWaitEvent, 12050)              \
   X(DevResourceGenerateDesc, 12040)   \
+  X(DeviceCanAccessPeer, 4000)        \
   X(DeviceGetAttribute, 2000)         \
   X(DeviceGetCount, 2000)             \
   X(DeviceGetDefaultMemPool, 11020)   \
   X(DeviceGetDevResource, 12040)      \
   X(DeviceGetName, 2000)              \
+  X(DevicePrimaryCtxGetState, 7000)   \
   X(DevicePrimaryCtxRelease, 11000)   \
   X(DevicePrimaryCtxReset, 11000)     \
   X(DevicePrimaryCtxRetain, 7000)     \
+  X(DevicePrimaryCtxSetFlags, 11000)  \
   X(DeviceSetMemPool, 11020)          \
   X(DeviceTotalMem, 3020)             \
   X(DriverGetVersion, 2020)           \
@@ -38,6 +47,9 @@
   X(GraphDestroy, 10000)              \
   X(GreenCtxCreate, 12040)            \
   X(GreenCtxDestroy, 12040)           \
+  X(GreenCtxRecordEvent, 12040)       \
+  X(GreenCtxStreamCreate, 12050)      \
+  X(GreenCtxWaitEvent, 12040)         \
   X(Init, 2000)                       \
   X(IpcGetMemHandle, 4010)            \
   X(LaunchHostFunc, 10000)            \
@@ -46,6 +58,7 @@
   X(MemAlloc, 3020)                   \
   X(MemAllocAsync, 11020)             \
   X(MemAllocFromPoolAsync, 11020)     \
+  X(MemAllocHost, 3020)               \
   X(MemAllocManaged, 6000)            \
   X(MemAllocPitch, 3020)              \
   X(MemCreate, 10020)                 \
@@ -67,10 +80,16 @@
   X(MemPoolTrimTo, 11020)             \
   X(MemRelease, 10020)                \
   X(MemRetainAllocationHandle, 11000) \
+  X(MemSetAccess, 10020)              \
   X(MemUnmap, 10020)                  \
+  X(MemcpyDtoD, 3020)                 \
+  X(MemcpyDtoDAsync, 3020)            \
   X(MemcpyDtoH, 3020)                 \
   X(MemcpyDtoHAsync, 3020)            \
   X(MemcpyHtoD, 3020)                 \
+  X(MemcpyHtoDAsync, 3020)            \
+  X(MemcpyPeer, 4000)                 \
+  X(MemcpyPeerAsync, 4000)            \
   X(MemsetD8Async, 3020)              \
   X(ModuleGetFunction, 2000)          \
   X(ModuleGetGlobal, 3020)            \
@@ -82,9 +101,12 @@
   X(StreamCreate, 2000)               \
   X(StreamDestroy, 4000)              \
   X(StreamEndCapture, 10000)          \
+  X(StreamGetCtx, 9020)               \
+  X(StreamIsCapturing, 10000)         \
   X(StreamQuery, 2000)                \
   X(StreamSynchronize, 2000)          \
-  X(StreamWaitEvent, 3020)
+  X(StreamWaitEvent, 3020)            \
+  X(ThreadExchangeStreamCaptureMode, 10010)
 
 namespace gpumem {
 

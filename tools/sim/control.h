@@ -3,7 +3,14 @@
 // The machine is described by variables, read at cuInit:
 //   GPUSIM_DEVICES  how many (1)
 //   GPUSIM_MEMORY   bytes on each (4 GiB)
-//   GPUSIM_TRAITS   any of no_vmm, no_pools, pageable_access
+//   GPUSIM_TRAITS   any of
+//     no_vmm, no_pools, pageable_access   what the devices support
+//     stream_memory   a thread's first use of its per-thread stream takes device memory
+//     cuda_12_5       as in CUDA 12.5 to 12.8, cuStreamGetCtx refuses a green context's stream
+//     no_peers        no device can access another
+//
+// Work runs only when something waits for it, or at step(). A comment that begins "Unconfirmed:"
+// marks a behaviour that has not been seen on a real GPU.
 #pragma once
 
 #include <cuda.h>
@@ -14,7 +21,8 @@
 inline constexpr int kGpusimViolationStatus = 70;
 
 struct GpusimControls {
-  // Completes all work that is not held. The program learns of it only by asking.
+  // Completes all work that is not held. The program learns of it only by asking, or from a host
+  // function.
   void (*step)();
 
   // Queues work that does not end until release(), as a kernel does that waits for the host.
@@ -37,7 +45,10 @@ struct GpusimControls {
   uint64_t (*unfinished_work)();
   uint64_t (*blocked_threads)();
   uint64_t (*events)();
-  uint64_t (*contexts)();
+  uint64_t (*contexts)();  // Green ones do not count.
+
+  // Whether this thread slept, or spun, the last time that it waited for unfinished work.
+  bool (*last_wait_slept)();
 };
 
 extern "C" const GpusimControls* gpusim_controls();

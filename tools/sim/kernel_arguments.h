@@ -4,11 +4,12 @@
 #include <cstddef>
 
 // "fill" writes `value` to one word in every `stride` bytes. "check" counts those that differ.
+// "say" prints "say VALUE" on a line. "fault" writes to an illegal address.
 struct KernelArguments {
   unsigned long long data;
   size_t bytes;
   size_t stride;
   int value;
-  int delay_ms;  // Before the first access, on a GPU.
+  int delay_ms;  // Before it does anything, on a GPU.
   unsigned long long mismatches;
 };

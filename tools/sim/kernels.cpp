@@ -1,61 +1,46 @@
-// Work that touches memory: the two kernels of kernels.cu, copies and memsets.
+// The kernels of kernels.cu, and memsets.
+#include <array>
 #include <cstring>
 
 #include "tools/sim/kernel_arguments.h"
 #include "tools/sim/machine.h"
 
 struct CUfunc_st {  // NOLINT(readability-identifier-naming)
-  bool writes;
+  enum class Data { kUnused, kRead, kWritten };
+  std::string_view name;
+  Data data;
+  void (*run)(CUcontext root, const KernelArguments& arguments);
 };
 
 namespace gpusim {
 namespace {
 
-CUfunc_st fill_kernel{true};
-CUfunc_st check_kernel{false};
-
-bool can_reach(CUcontext context, const Allocation& memory) {
-  switch (memory.kind) {
-    case Allocation::Kind::kDevice:
-      return memory.device == context->device || context->reaches.contains(memory.context);
-    case Allocation::Kind::kPool:
-      return memory.device == context->device || memory.pool->readers.contains(context->device);
-    case Allocation::Kind::kMapped: return memory.readers.contains(context->device);
-    default: return true;
-  }
-}
-
-void require_reachable(CUstream stream, CUdeviceptr address, size_t bytes) {
-  for (CUdeviceptr next = address; !stream->capture && next < address + bytes;) {
-    const auto* found = allocation_at(next);
-    if (found == nullptr) violation("work uses memory that is not allocated");
-    if (!can_reach(stream->context, found->second))
-      violation("work uses memory that it cannot reach");
-    next = found->first + found->second.bytes;
-  }
-}
-
-void run_kernel(bool writes, const KernelArguments& arguments) {
+void for_each_word(const KernelArguments& arguments, const auto& visit) {
   for (size_t offset = 0; offset + sizeof(int) <= arguments.bytes; offset += arguments.stride) {
-    int& word = *static_cast<int*>(to_pointer(arguments.data + offset));
-    if (writes) {
-      word = arguments.value;
-    } else if (word != arguments.value) {
-      ++*static_cast<int*>(to_pointer(arguments.mismatches));
-    }
+    visit(*static_cast<int*>(to_pointer(arguments.data + offset)));
   }
 }
 
-// A copy to memory that is not pinned ends before the call returns.
-CUresult copy_to_host(void* host, CUdeviceptr device, size_t bytes, CUstream stream, bool waits) {
-  SIM_TRY(resolve(stream));
-  require_reachable(stream, device, bytes);
-  const auto target = reinterpret_cast<CUdeviceptr>(host);
-  submit(stream, {{device, bytes, false}, {target, bytes, true}},
-         [=] { std::memcpy(host, to_pointer(device), bytes); });
-  if (waits || allocation_at(target) == nullptr) wait_for(stream->clock);
-  return CUDA_SUCCESS;
+void run_fill(CUcontext /*root*/, const KernelArguments& arguments) {
+  for_each_word(arguments, [&](int& word) { word = arguments.value; });
 }
+
+void run_check(CUcontext /*root*/, const KernelArguments& arguments) {
+  for_each_word(arguments, [&](int word) {
+    if (word != arguments.value) ++*static_cast<int*>(to_pointer(arguments.mismatches));
+  });
+}
+
+void run_say(CUcontext root, const KernelArguments& arguments) {
+  root->printed += "say " + std::to_string(arguments.value) + "\n";
+}
+
+void run_fault(CUcontext root, const KernelArguments& /*arguments*/) { fault_device(root->device); }
+
+std::array<CUfunc_st, 4> kernels{{{"fill", CUfunc_st::Data::kWritten, run_fill},
+                                  {"check", CUfunc_st::Data::kRead, run_check},
+                                  {"say", CUfunc_st::Data::kUnused, run_say},
+                                  {"fault", CUfunc_st::Data::kUnused, run_fault}}};
 
 }  // namespace
 }  // namespace gpusim
@@ -64,9 +49,12 @@ using namespace gpusim;  // NOLINT(google-build-using-namespace)
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/, const char* name) {
   SIM_ENTER();
-  if (name == nullptr) return CUDA_ERROR_NOT_FOUND;
-  *function = std::string_view(name) == "fill" ? &fill_kernel : &check_kernel;
-  return CUDA_SUCCESS;
+  for (CUfunc_st& kernel : kernels) {
+    if (name == nullptr || kernel.name != name) continue;
+    *function = &kernel;
+    return CUDA_SUCCESS;
+  }
+  return CUDA_ERROR_NOT_FOUND;
 }
 
 // The variable named "managed" is; any other is not.
@@ -86,50 +74,24 @@ CUresult cuLaunchKernel(CUfunction function, unsigned /*grid_x*/, unsigned /*gri
                         unsigned /*block_z*/, unsigned /*shared_bytes*/, CUstream stream,
                         void** parameters, void** /*extra*/) {
   SIM_ENTER();
-  SIM_TRY(resolve(stream));
+  SIM_TRY(begin_work(stream));
   SIM_REQUIRE(function != nullptr);
-  Machine& m = machine();
-  ++m.blocked_threads;
-  m.changed.wait(m.mutex, [&] { return stream->context->frees_waiting == 0; });
-  --m.blocked_threads;
+  wait_for_frees_in(stream->context);
   const auto arguments = *static_cast<const KernelArguments*>(parameters[0]);
-  require_reachable(stream, arguments.data, arguments.bytes);
-  return submit(stream, {{arguments.data, arguments.bytes, function->writes}},
-                [=] { run_kernel(function->writes, arguments); });
-}
-
-CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
-  SIM_ENTER();
-  SIM_TRY(resolve(stream));
-  SIM_REQUIRE(function != nullptr);
-  return submit(stream, {}, [=] { function(data); });
+  std::vector<Access> accesses;
+  if (function->data != CUfunc_st::Data::kUnused) {
+    require_reachable(stream, arguments.data, arguments.bytes);
+    accesses.push_back(
+        {arguments.data, arguments.bytes, function->data == CUfunc_st::Data::kWritten});
+  }
+  return submit(stream, accesses,
+                [=, root = stream->context->root()] { function->run(root, arguments); });
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t bytes, CUstream stream) {
   SIM_ENTER();
-  SIM_TRY(resolve(stream));
+  SIM_TRY(begin_work(stream));
   require_reachable(stream, address, bytes);
   return submit(stream, {{address, bytes, true}},
                 [=] { std::memset(to_pointer(address), value, bytes); });
-}
-
-CUresult cuMemcpyDtoH(void* host, CUdeviceptr device, size_t bytes) {
-  SIM_ENTER();
-  return copy_to_host(host, device, bytes, CU_STREAM_LEGACY, true);
-}
-
-CUresult cuMemcpyDtoHAsync(void* host, CUdeviceptr device, size_t bytes, CUstream stream) {
-  SIM_ENTER();
-  return copy_to_host(host, device, bytes, stream, false);
-}
-
-// The bytes are staged before the call returns, and arrive later.
-CUresult cuMemcpyHtoD(CUdeviceptr device, const void* host, size_t bytes) {
-  SIM_ENTER();
-  CUstream stream = CU_STREAM_LEGACY;
-  SIM_TRY(resolve(stream));
-  require_reachable(stream, device, bytes);
-  const std::string staged(static_cast<const char*>(host), bytes);
-  return submit(stream, {{device, bytes, true}},
-                [=] { std::memcpy(to_pointer(device), staged.data(), bytes); });
 }

@@ -34,7 +34,10 @@ auto locked(Args... args) {
   return kAction(args...);
 }
 
-void step() { machine().work.step(); }
+void step() {
+  Machine& m = machine();
+  m.changed.wait(m.mutex, [&] { return m.work.step(); });
+}
 
 void hold(CUstream stream) {
   if (resolve(stream) != CUDA_SUCCESS) violation("hold() needs a living stream");
@@ -57,10 +60,7 @@ void pause_failure(bool paused) { failure_paused = paused; }
 
 bool failure_is_pending() { return machine().calls_until_failure > 0; }
 
-void fault() {
-  current_context()->sticky = CUDA_ERROR_ILLEGAL_ADDRESS;
-  machine().work.finish(current_context()->all);
-}
+void fault() { fault_device(current_context()->device); }
 
 uint64_t calls(const char* function) {
   uint64_t total = 0;
@@ -80,10 +80,8 @@ uint64_t events() {
 }
 
 uint64_t contexts() {
-  uint64_t count = 0;
-  for (const Device& device : machine().devices) count += device.primary.alive ? 1 : 0;
-  for (const CUctx_st& context : machine().created_contexts) count += context.alive ? 1 : 0;
-  return count;
+  const std::vector<CUcontext> all = machine().living_contexts();
+  return std::count_if(all.begin(), all.end(), [](CUcontext each) { return each == each->root(); });
 }
 
 }  // namespace
@@ -93,11 +91,22 @@ Machine& machine() {
   return *the_machine;
 }
 
+std::vector<CUcontext> Machine::living_contexts() {
+  std::vector<CUcontext> all;
+  for (Device& device : devices) all.push_back(&device.primary);
+  for (CUctx_st& context : created_contexts) all.push_back(&context);
+  for (CUctx_st& context : green_contexts) all.push_back(&context);
+  std::erase_if(all, [](CUcontext context) { return !context->alive; });
+  return all;
+}
+
 Entry::Entry(const char* function, bool can_fail) : lock_(machine().mutex) {
   Machine& m = machine();
   ++m.calls[function];
   if (!m.started || m.forked) {
     result = CUDA_ERROR_NOT_INITIALIZED;
+  } else if (in_host_function() && !works_in_host_function(function)) {
+    result = CUDA_ERROR_NOT_PERMITTED;
   } else if (m.calls_until_failure > 0 && !failure_paused &&
              (m.failing_function.empty() ? can_fail : m.failing_function == function) &&
              --m.calls_until_failure == 0) {
@@ -134,11 +143,13 @@ const GpusimControls* gpusim_controls() {
                                             locked<unfinished_work>,
                                             locked<blocked_threads>,
                                             locked<events>,
-                                            locked<contexts>};
+                                            locked<contexts>,
+                                            last_wait_slept};
   return &kControls;
 }
 
 CUresult cuInit(unsigned /*flags*/) {
+  SIM_TRY(refuse_in_host_function());
   Machine& m = machine();
   const std::lock_guard lock(m.mutex);
   if (m.started) return m.forked ? CUDA_ERROR_NOT_INITIALIZED : CUDA_SUCCESS;
@@ -181,6 +192,13 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {
 CUresult cuDeviceGetPCIBusId(char* id, int length, CUdevice device) {
   SIM_ENTER_INFALLIBLE();
   std::snprintf(id, length, "0000:%02x:00.0", device);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  SIM_ENTER_INFALLIBLE();
+  if (!machine().has_device(ordinal)) return CUDA_ERROR_INVALID_DEVICE;
+  *device = ordinal;
   return CUDA_SUCCESS;
 }
 

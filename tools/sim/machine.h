@@ -34,6 +34,7 @@ struct CUstream_st {
 struct CUevent_st {
   CUcontext context = nullptr;
   bool timed = false;
+  bool sleeps = false;  // CU_EVENT_BLOCKING_SYNC
   gpusim::Clock clock;
   std::shared_ptr<CUgraph_st> capture;
 };
@@ -42,14 +43,21 @@ struct CUctx_st {
   int device = 0;
   bool alive = false;
   int retains = 0;
+  CUcontext primary = nullptr;  // Set in a green context, whose handle is also its CUgreenCtx.
+  unsigned flags = 0;
+  size_t bytes = 0;     // What it takes of the card for itself.
+  std::string printed;  // By kernels, and not yet flushed.
   CUresult sticky = CUDA_SUCCESS;
   CUstream legacy = nullptr;
   std::map<uint64_t, CUstream> per_thread;
   std::set<CUcontext> reaches;
-  gpusim::Clock all;       // All its work.
+  gpusim::Clock all;       // All its work, and its green contexts'.
   gpusim::Clock barrier;   // What cuCtxWaitEvent has put before all later work.
   gpusim::Clock blocking;  // The work of its blocking streams.
   int frees_waiting = 0;   // These hold up launches.
+
+  // The context that owns this one's memory, flags and printed text.
+  CUcontext root() { return primary == nullptr ? this : primary; }
 };
 
 struct CUmemPoolHandle_st {
@@ -57,8 +65,7 @@ struct CUmemPoolHandle_st {
     CUdeviceptr address;
     size_t bytes;
     gpusim::Clock freed;
-    bool observed = false;         // Only after a wait for a stream or a context can it be trimmed.
-    CUstream lost_with = nullptr;  // For a cudaMalloc block, the stream that freed it.
+    bool observed = false;  // Only after a wait for a stream or a context can it be trimmed.
   };
   int device = 0;
   std::map<CUmemPool_attribute, uint64_t> attributes;
@@ -74,6 +81,7 @@ using gpumem::round_up;
 
 inline constexpr size_t kPage = 2 * kMiB;
 inline constexpr size_t kContextBytes = 8 * kMiB;
+inline constexpr size_t kPerThreadStreamBytes = 64 * gpumem::kKiB;
 inline constexpr int kMostDevices = 8;
 
 // Device memory is host memory here, so that kernels and copies can work on it.
@@ -90,6 +98,14 @@ struct Allocation {
   bool sync_memops = false;
   CUmemGenericAllocationHandle physical = 0;
   std::set<int> readers{};  // Kind::kMapped.
+};
+
+// A cuMemAlloc block that was freed on a stream, until the host waits for that or its context.
+struct Lingering {
+  CUdeviceptr address;
+  Allocation allocation;
+  CUstream stream;
+  Clock freed;
 };
 
 struct Physical {
@@ -121,16 +137,19 @@ struct Machine {
   std::deque<Device> devices;
 
   std::deque<CUctx_st> created_contexts;
+  std::deque<CUctx_st> green_contexts;
   std::deque<CUstream_st> streams;
   std::vector<CUstream> spare_streams;
   std::deque<CUevent_st> events;
   std::list<CUmemPoolHandle_st> pools;
   std::vector<std::shared_ptr<CUgraph_st>> captures;
   std::map<CUdeviceptr, Allocation> allocations;
+  std::vector<Lingering> lingering;
   std::map<CUdeviceptr, size_t> reservations;
   std::map<CUmemGenericAllocationHandle, Physical> physical;
   uint64_t next_id = 1;
   Work work;
+  bool has_callback_thread = false;
 
   std::map<std::string_view, uint64_t> calls;
   uint64_t blocked_threads = 0;
@@ -140,6 +159,7 @@ struct Machine {
 
   bool has_trait(const char* trait) const { return traits.find(trait) != std::string::npos; }
   bool has_device(int device) const { return device >= 0 && size_t(device) < devices.size(); }
+  std::vector<CUcontext> living_contexts();
 };
 
 Machine& machine();
@@ -156,16 +176,39 @@ class Entry {
 
 void* find_function(std::string_view name, int version, bool per_thread);
 
-// Contexts and streams
+// Contexts
 CUcontext current_context();
 CUresult check(CUcontext context);
+CUresult retain_primary(CUdevice device);
+CUresult release_primary(CUdevice device);
+void close_context(CUcontext context);
+CUresult record_context_event(CUcontext context, CUevent event);
+CUresult order_context_after(CUcontext context, CUevent event);
+void fault_device(int device);
+
+// Waits. All but the first let the lock go.
+void flush_printed(CUcontext context);
+CUresult wait_for(Clock clock, CUcontext context, bool sleeps);  // Flushes, and returns any fault.
+CUresult wait_for(const Clock& clock, CUcontext context);        // Sleeps as its flags say.
+void wait_for_frees_in(CUcontext context);
+bool last_wait_slept();
+
+// Host functions, and what a call from one gets
+bool in_host_function();
+inline CUresult refuse_in_host_function() {
+  return in_host_function() ? CUDA_ERROR_NOT_PERMITTED : CUDA_SUCCESS;
+}
+bool works_in_host_function(std::string_view function);
+
+// Streams
 CUstream new_stream(CUcontext context, bool blocking);
 void destroy_stream(CUstream stream);
-CUresult resolve(CUstream& stream);
-Clock next_clock(CUstream stream);                  // What new work on the stream would come after.
+CUresult resolve(CUstream& stream);     // Turns a special handle into the stream that it names.
+CUresult begin_work(CUstream& stream);  // The same, for a call that queues something or waits.
+Clock next_clock(CUstream stream);      // What new work on the stream would come after.
 void advance(CUstream stream, const Clock& clock);  // Puts the stream behind all that it covers.
 CUresult submit(CUstream stream, const std::vector<Access>& accesses, std::function<void()> run);
-void wait_for(Clock clock);
+CUresult check_event(CUevent event);
 CUresult refuse_if_unsafe_in_capture();
 CUresult end_captures_in(CUcontext context);
 
@@ -175,10 +218,14 @@ void return_memory(int device, size_t bytes);
 CUdeviceptr new_addresses(size_t bytes);
 void drop_addresses(CUdeviceptr address, size_t bytes);
 std::pair<const CUdeviceptr, Allocation>* allocation_at(CUdeviceptr address);
+bool can_reach(CUcontext context, const Allocation& memory);
+void require_reachable(CUstream stream, CUdeviceptr address, size_t bytes);
 void release_allocation(CUdeviceptr address);
 void free_to_pool(CUdeviceptr address, const Clock& freed, CUstream stream = nullptr);
 void trim_pools_after_wait();
-void lose_blocks_freed_on(CUstream stream);
+CUresult copy_to_device(CUdeviceptr device, const void* host, size_t bytes, CUstream stream,
+                        bool waits);
+void release_lingering(const std::function<bool(CUstream)>& was_waited_for);
 
 inline void* to_pointer(CUdeviceptr address) {
   return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)

@@ -19,33 +19,46 @@ CUresult allocate(CUdeviceptr* address, size_t bytes, Kind kind, unsigned flags 
   SIM_TRY(check(context));
   SIM_REQUIRE(bytes > 0);
   SIM_TRY(refuse_if_unsafe_in_capture());
+  context = context->root();  // Unconfirmed: a green context owns no memory.
   if (bytes > (kind == Kind::kDevice ? machine().memory : kHostMemory))
     return CUDA_ERROR_OUT_OF_MEMORY;
   const size_t footprint = kind == Kind::kDevice ? round_up(bytes, bytes > kMiB ? kPage : 512) : 0;
   if (!take_memory(context->device, footprint)) return CUDA_ERROR_OUT_OF_MEMORY;
+  // Unconfirmed: a request that cannot fit is not held up.
+  if (kind == Kind::kDevice) wait_for_frees_in(context);
   *address = new_addresses(bytes);
   machine().allocations[*address] = {kind,    bytes,   footprint, context->device,
                                      context, nullptr, flags,     machine().next_id++};
   return CUDA_SUCCESS;
 }
 
-// Waits for every context that can reach the block, and meanwhile holds up launches in its own.
+// A fault in the current context comes before any complaint about the pointer.
+CUresult begin_free() {
+  if (current_context() != nullptr) SIM_TRY(current_context()->sticky);
+  return refuse_if_unsafe_in_capture();
+}
+
+// Waits for the block's own context, and meanwhile holds up launches there. It does not wait for
+// another context on the same card, current or not.
+// Unconfirmed: it waits for other cards' contexts that can reach the block, which for pinned and
+// managed memory is all of them, and neither flushes their text nor returns their faults.
 CUresult wait_and_free(CUdeviceptr address) {
   Machine& m = machine();
   const Allocation allocation = m.allocations.at(address);
   CUcontext context = allocation.context;
+  SIM_REQUIRE(context != nullptr);  // A module's variable.
   SIM_TRY(context->sticky);
   Clock users = context->all;
-  const auto add = [&](const CUctx_st& other) {
-    if (allocation.kind != Kind::kDevice || other.reaches.contains(context))
-      merge(users, other.all);
-  };
-  for (const Device& device : m.devices) add(device.primary);
-  for (const CUctx_st& other : m.created_contexts) add(other);
+  for (CUcontext other : m.living_contexts()) {
+    if (other->device != context->device && can_reach(other, allocation)) merge(users, other->all);
+  }
   ++context->frees_waiting;
-  wait_for(users);
+  const CUresult fault = wait_for(users, context);
   --context->frees_waiting;
   m.changed.notify_all();
+  SIM_TRY(fault);
+  const auto* found = allocation_at(address);  // Another thread may have freed it meanwhile.
+  SIM_REQUIRE(found != nullptr && found->second.id == allocation.id);
   release_allocation(address);
   return CUDA_SUCCESS;
 }
@@ -98,6 +111,37 @@ std::pair<const CUdeviceptr, Allocation>* allocation_at(CUdeviceptr address) {
   return address - after->first < after->second.bytes ? &*after : nullptr;
 }
 
+// Unconfirmed: all that concerns another card.
+bool can_reach(CUcontext context, const Allocation& memory) {
+  switch (memory.kind) {
+    case Kind::kDevice:
+      return memory.device == context->device || context->root()->reaches.contains(memory.context);
+    case Kind::kPool:
+      return memory.device == context->device || memory.pool->readers.contains(context->device);
+    case Kind::kMapped: return memory.readers.contains(context->device);
+    default: return true;
+  }
+}
+
+void require_reachable(CUstream stream, CUdeviceptr address, size_t bytes) {
+  for (CUdeviceptr next = address; !stream->capture && next < address + bytes;) {
+    const auto* found = allocation_at(next);
+    if (found == nullptr) violation("work uses memory that is not allocated");
+    if (!can_reach(stream->context, found->second))
+      violation("work uses memory that it cannot reach");
+    next = found->first + found->second.bytes;
+  }
+}
+
+void release_lingering(const std::function<bool(CUstream)>& was_waited_for) {
+  std::erase_if(machine().lingering, [&](const Lingering& block) {
+    if (!was_waited_for(block.stream) || !covers({}, block.freed)) return false;
+    drop_addresses(block.address, block.allocation.bytes);
+    return_memory(block.allocation.device, block.allocation.footprint);
+    return true;
+  });
+}
+
 void release_allocation(CUdeviceptr address) {
   const Allocation allocation = machine().allocations.extract(address).mapped();
   drop_addresses(address, allocation.bytes);
@@ -142,12 +186,18 @@ CUresult cuMemAllocHost(void** pointer, size_t bytes) { return cuMemHostAlloc(po
 CUresult cuMemFree(CUdeviceptr address) {
   SIM_ENTER();
   if (address == 0) return CUDA_SUCCESS;
-  SIM_TRY(refuse_if_unsafe_in_capture());
+  SIM_TRY(begin_free());
   const auto* found = allocation_at(address);
   if (found != nullptr && found->second.kind == Kind::kMapped) violation("mapped memory is freed");
   SIM_REQUIRE(found != nullptr && found->first == address && found->second.kind != Kind::kPinned);
   if (found->second.kind != Kind::kPool) return wait_and_free(address);
   CUmemoryPool pool = found->second.pool;
+  // This does not wait, but it flushes what has been printed.
+  // Unconfirmed: with no context current, the primary one stands in.
+  CUcontext context = current_context();
+  if (context == nullptr) context = &machine().devices[pool->device].primary;
+  SIM_TRY(context->sticky);
+  flush_printed(context);
   free_to_pool(address, {});
   pool->idle.back().observed = true;
   return CUDA_SUCCESS;
@@ -156,7 +206,7 @@ CUresult cuMemFree(CUdeviceptr address) {
 CUresult cuMemFreeHost(void* pointer) {
   SIM_ENTER();
   if (pointer == nullptr) return CUDA_SUCCESS;
-  SIM_TRY(refuse_if_unsafe_in_capture());
+  SIM_TRY(begin_free());
   const auto found = machine().allocations.find(reinterpret_cast<CUdeviceptr>(pointer));
   SIM_REQUIRE(found != machine().allocations.end() && found->second.kind == Kind::kPinned);
   return wait_and_free(found->first);

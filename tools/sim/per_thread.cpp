@@ -1,5 +1,5 @@
 // The variants in which the null stream is the calling thread's own.
-#include <cuda.h>
+#include "tools/sim/machine.h"
 
 namespace {
 
@@ -18,9 +18,61 @@ CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream) {
   return cuMemFreeAsync(address, own(stream));
 }
 
+CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr* address, size_t bytes, CUmemoryPool pool,
+                                      CUstream stream) {
+  return cuMemAllocFromPoolAsync(address, bytes, pool, own(stream));
+}
+
 CUresult cuMemcpyDtoH_v2_ptds(void* host, CUdeviceptr device, size_t bytes) {
-  const CUresult result = cuMemcpyDtoHAsync(host, device, bytes, CU_STREAM_PER_THREAD);
-  return result == CUDA_SUCCESS ? cuStreamSynchronize(CU_STREAM_PER_THREAD) : result;
+  SIM_TRY(cuMemcpyDtoHAsync(host, device, bytes, CU_STREAM_PER_THREAD));
+  return cuStreamSynchronize(CU_STREAM_PER_THREAD);
+}
+
+CUresult cuMemcpyHtoD_v2_ptds(CUdeviceptr device, const void* host, size_t bytes) {
+  SIM_ENTER();
+  return gpusim::copy_to_device(device, host, bytes, CU_STREAM_PER_THREAD, true);
+}
+
+CUresult cuMemcpyDtoD_v2_ptds(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+  return cuMemcpyDtoDAsync(to, from, bytes, CU_STREAM_PER_THREAD);
+}
+
+CUresult cuMemcpyPeer_ptds(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                           CUcontext from_context, size_t bytes) {
+  return cuMemcpyPeerAsync(to, to_context, from, from_context, bytes, CU_STREAM_PER_THREAD);
+}
+
+CUresult cuMemcpyDtoHAsync_v2_ptsz(void* host, CUdeviceptr device, size_t bytes, CUstream stream) {
+  return cuMemcpyDtoHAsync(host, device, bytes, own(stream));
+}
+
+CUresult cuMemcpyHtoDAsync_v2_ptsz(CUdeviceptr device, const void* host, size_t bytes,
+                                   CUstream stream) {
+  return cuMemcpyHtoDAsync(device, host, bytes, own(stream));
+}
+
+CUresult cuMemcpyDtoDAsync_v2_ptsz(CUdeviceptr to, CUdeviceptr from, size_t bytes,
+                                   CUstream stream) {
+  return cuMemcpyDtoDAsync(to, from, bytes, own(stream));
+}
+
+CUresult cuMemcpyPeerAsync_ptsz(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                                CUcontext from_context, size_t bytes, CUstream stream) {
+  return cuMemcpyPeerAsync(to, to_context, from, from_context, bytes, own(stream));
+}
+
+CUresult cuLaunchHostFunc_ptsz(CUstream stream, CUhostFn function, void* data) {
+  return cuLaunchHostFunc(own(stream), function, data);
+}
+
+CUresult cuStreamQuery_ptsz(CUstream stream) { return cuStreamQuery(own(stream)); }
+
+CUresult cuStreamGetCtx_ptsz(CUstream stream, CUcontext* context) {
+  return cuStreamGetCtx(own(stream), context);
+}
+
+CUresult cuStreamIsCapturing_ptsz(CUstream stream, CUstreamCaptureStatus* status) {
+  return cuStreamIsCapturing(own(stream), status);
 }
 
 CUresult cuMemsetD8Async_ptsz(CUdeviceptr address, unsigned char value, size_t bytes,

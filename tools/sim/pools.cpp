@@ -1,4 +1,5 @@
-// The driver's own stream-ordered pools. They reuse whole blocks, and never split one.
+// The driver's own stream-ordered pools.
+// Unconfirmed: they reuse whole blocks of up to twice the size, and never split one.
 #include <algorithm>
 
 #include "tools/sim/machine.h"
@@ -49,7 +50,7 @@ CUresult allocate_from(CUmemoryPool pool, CUdeviceptr* address, size_t bytes, CU
     if (!take_memory(pool->device, size)) {
       for (auto& idle : pool->idle) {
         idle.observed = is_complete(idle.freed);
-        if (idle.observed) m.work.finish(idle.freed);
+        if (idle.observed) m.work.observe(idle.freed);
       }
       trim(pool, 0);
       if (!take_memory(pool->device, size)) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -72,31 +73,12 @@ CUresult device_with_pools(CUdevice ordinal, Device*& device) {
 
 }  // namespace
 
-// A cudaMalloc block that is freed on a stream lingers in the default pool too.
 void free_to_pool(CUdeviceptr address, const Clock& freed, CUstream stream) {
   const Allocation allocation = machine().allocations.extract(address).mapped();
   CUmemoryPool pool = allocation.pool;
-  if (pool == nullptr) {
-    pool = &machine().devices[allocation.device].default_pool;
-    const size_t size = round_up(allocation.bytes, 512);
-    return_memory(allocation.device, allocation.footprint - size);
-    pool->attributes[CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT] += size;
-    pool->idle.push_back({address, size, freed, false, stream});
-    return;
-  }
   // Driver 580 goes on counting a block that cuMemFree has freed.
   if (stream != nullptr) pool->attributes[CU_MEMPOOL_ATTR_USED_MEM_CURRENT] -= allocation.bytes;
   pool->idle.push_back({address, allocation.footprint, freed});
-}
-
-// As driver 580 does when the stream is destroyed before the host has waited for it.
-void lose_blocks_freed_on(CUstream stream) {
-  CUmemPoolHandle_st& pool = machine().devices[stream->context->device].default_pool;
-  std::erase_if(pool.idle, [&](const CUmemPoolHandle_st::Idle& idle) {
-    if (idle.lost_with != stream || idle.observed) return false;
-    pool.attributes[CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT] -= idle.bytes;
-    return true;
-  });
 }
 
 void trim_pools_after_wait() {
@@ -114,7 +96,7 @@ using namespace gpusim;  // NOLINT(google-build-using-namespace)
 
 CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
   SIM_ENTER();
-  SIM_TRY(resolve(stream));
+  SIM_TRY(begin_work(stream));
   SIM_REQUIRE(address != nullptr);
   Device* device = nullptr;
   SIM_TRY(device_with_pools(stream->context->device, device));
@@ -124,13 +106,13 @@ CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPool pool,
                                  CUstream stream) {
   SIM_ENTER();
-  SIM_TRY(resolve(stream));
+  SIM_TRY(begin_work(stream));
   return allocate_from(pool, address, bytes, stream);
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   SIM_ENTER();
-  SIM_TRY(resolve(stream));
+  SIM_TRY(begin_work(stream));
   if (address == 0 || (stream->capture && address >= kGraphAddresses)) return CUDA_SUCCESS;
   const auto* found = allocation_at(address);
   if (found != nullptr && found->second.kind == Allocation::Kind::kMapped) {
@@ -139,8 +121,15 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   SIM_REQUIRE(!stream->capture && found != nullptr && found->first == address &&
               found->second.kind != Allocation::Kind::kPinned);
   if (found->second.kind == Allocation::Kind::kManaged) return CUDA_ERROR_NOT_SUPPORTED;
+  SIM_TRY(refuse_if_unsafe_in_capture());
   advance(stream, next_clock(stream));
-  free_to_pool(address, stream->clock, stream);
+  if (found->second.kind == Allocation::Kind::kPool) {
+    free_to_pool(address, stream->clock, stream);
+  } else {
+    Machine& m = machine();
+    m.lingering.push_back(
+        {address, m.allocations.extract(address).mapped(), stream, stream->clock});
+  }
   return CUDA_SUCCESS;
 }
 

@@ -31,20 +31,32 @@ void close_capture(const std::shared_ptr<CUgraph_st> capture) {  // NOLINT: it d
   std::erase(machine().captures, capture);
 }
 
-CUresult check_event(CUevent event) {
-  if (event->context == nullptr)
-    violation("an event is used after it or its context was destroyed");
-  return event->context->sticky;
+// Whether work on this stream, if it is the legacy one, would come after a capturing stream's.
+bool would_join(CUstream stream, const CUgraph_st& capture) {
+  if (stream != stream->context->legacy) return false;
+  return std::any_of(machine().streams.begin(), machine().streams.end(), [&](const auto& other) {
+    return other.capture.get() == &capture && other.context == stream->context && other.blocking;
+  });
+}
+
+// What new work on the stream would come after, but for cuCtxWaitEvent.
+Clock clock_among_streams(CUstream stream) {
+  CUcontext context = stream->context;
+  Clock clock = stream->clock;
+  if (stream->blocking) {
+    merge(clock, stream == context->legacy ? context->blocking : context->legacy->clock);
+  }
+  return clock;
 }
 
 CUresult begin_stream_wait(CUstream& stream) {
-  SIM_TRY(resolve(stream));
+  SIM_TRY(begin_work(stream));
   return invalidate([&](const CUgraph_st& capture) { return &capture == stream->capture.get(); });
 }
 
 CUresult report(const Clock& clock) {
   if (!is_complete(clock)) return CUDA_ERROR_NOT_READY;
-  machine().work.finish(clock);
+  machine().work.observe(clock);
   return CUDA_SUCCESS;
 }
 
@@ -57,11 +69,14 @@ CUstream new_stream(CUcontext context, bool blocking) {
   m.spare_streams.pop_back();
   stream->context = context;
   stream->blocking = blocking;
+  stream->queue->device = context->device;
   return stream;
 }
 
 void destroy_stream(CUstream stream) {
   if (stream->capture && stream->capture->origin == stream) close_capture(stream->capture);
+  // Driver 580 loses these for good.
+  std::erase_if(machine().lingering, [&](const Lingering& each) { return each.stream == stream; });
   *stream = {};
   machine().spare_streams.push_back(stream);
 }
@@ -70,28 +85,40 @@ CUresult resolve(CUstream& stream) {
   if (stream != nullptr && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD) {
     return stream->context == nullptr ? CUDA_ERROR_INVALID_HANDLE : check(stream->context);
   }
+  SIM_TRY(refuse_in_host_function());
   CUcontext context = current_context();
   SIM_TRY(check(context));
   CUstream& own =
       stream == CU_STREAM_PER_THREAD ? context->per_thread[thread_number()] : context->legacy;
-  if (own == nullptr) own = new_stream(context, true);
+  if (own == nullptr) {
+    // Unconfirmed: the amount, and that it is kept until the context ends.
+    const size_t bytes = machine().has_trait("stream_memory") ? kPerThreadStreamBytes : 0;
+    if (!take_memory(context->device, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
+    context->bytes += bytes;
+    own = new_stream(context, true);
+  }
   stream = own;
   return CUDA_SUCCESS;
 }
 
+CUresult begin_work(CUstream& stream) {
+  SIM_TRY(resolve(stream));
+  const CUresult refusal =
+      invalidate([&](const CUgraph_st& capture) { return would_join(stream, capture); });
+  return refusal == CUDA_SUCCESS ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+}
+
 Clock next_clock(CUstream stream) {
-  CUcontext context = stream->context;
-  Clock clock = stream->clock;
-  merge(clock, context->barrier);
-  if (stream->blocking) {
-    merge(clock, stream == context->legacy ? context->blocking : context->legacy->clock);
-  }
+  Clock clock = clock_among_streams(stream);
+  merge(clock, stream->context->barrier);
+  if (stream->context->primary != nullptr) merge(clock, stream->context->primary->barrier);
   return clock;
 }
 
 void advance(CUstream stream, const Clock& clock) {
   merge(stream->clock, clock);
   merge(stream->context->all, clock);
+  if (stream->context->primary != nullptr) merge(stream->context->primary->all, clock);
   if (stream->blocking) merge(stream->context->blocking, clock);
 }
 
@@ -103,12 +130,11 @@ CUresult submit(CUstream stream, const std::vector<Access>& accesses, std::funct
   return CUDA_SUCCESS;
 }
 
-void wait_for(Clock clock) {  // NOLINT(performance-unnecessary-value-param): the lock is let go.
-  Machine& m = machine();
-  ++m.blocked_threads;
-  m.changed.wait(m.mutex, [&] { return !is_held(clock); });
-  --m.blocked_threads;
-  m.work.finish(clock);
+CUresult check_event(CUevent event) {
+  if (event == nullptr) return CUDA_ERROR_INVALID_HANDLE;
+  if (event->context == nullptr)
+    violation("an event is used after it or its context was destroyed");
+  return event->context->sticky;
 }
 
 CUresult refuse_if_unsafe_in_capture() {
@@ -121,8 +147,14 @@ CUresult refuse_if_unsafe_in_capture() {
   });
 }
 
+// Those that one of its streams began or has joined. A green context's streams do not count.
+// Unconfirmed: it is the same when the capture began on another device.
 CUresult end_captures_in(CUcontext context) {
-  return invalidate([&](const CUgraph_st& capture) { return capture.origin->context == context; });
+  return invalidate([&](const CUgraph_st& capture) {
+    return std::any_of(machine().streams.begin(), machine().streams.end(), [&](const auto& stream) {
+      return stream.capture.get() == &capture && stream.context == context;
+    });
+  });
 }
 
 }  // namespace gpusim
@@ -139,7 +171,6 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
 CUresult cuStreamDestroy(CUstream stream) {
   SIM_ENTER_INFALLIBLE();
   SIM_TRY(resolve(stream));
-  lose_blocks_freed_on(stream);
   destroy_stream(stream);
   return CUDA_SUCCESS;
 }
@@ -147,6 +178,10 @@ CUresult cuStreamDestroy(CUstream stream) {
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
   SIM_ENTER_INFALLIBLE();
   SIM_TRY(resolve(stream));
+  // Unconfirmed: this refusal is known only from those versions' headers.
+  if (stream->context->primary != nullptr && machine().has_trait("cuda_12_5")) {
+    return CUDA_ERROR_NOT_SUPPORTED;
+  }
   *context = stream->context;
   return CUDA_SUCCESS;
 }
@@ -161,15 +196,16 @@ CUresult cuStreamSynchronize(CUstream stream) {
   SIM_ENTER();
   SIM_TRY(begin_stream_wait(stream));
   SIM_TRY(refuse_if_unsafe_in_capture());
-  wait_for(
-      stream->clock);  // A stream with no work behind a context's barrier does not wait for it.
+  // A stream with no work behind a context's barrier does not wait for it.
+  SIM_TRY(wait_for(stream->clock, stream->context));
+  release_lingering([&](CUstream freeing) { return freeing == stream; });
   trim_pools_after_wait();
   return CUDA_SUCCESS;
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
   SIM_ENTER();
-  SIM_TRY(resolve(stream));
+  SIM_TRY(begin_work(stream));
   SIM_TRY(check_event(event));
   if (event->capture) {
     stream->capture = event->capture;
@@ -177,6 +213,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
     stream->capture->invalidated = true;
     return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
   }
+  if (stream == stream->context->legacy) advance(stream, clock_among_streams(stream));
   advance(stream, event->clock);
   return CUDA_SUCCESS;
 }
@@ -187,6 +224,7 @@ CUresult cuEventCreate(CUevent* event, unsigned flags) {
   *event = &machine().events.emplace_back();
   (*event)->context = current_context();
   (*event)->timed = (flags & CU_EVENT_DISABLE_TIMING) == 0;
+  (*event)->sleeps = (flags & CU_EVENT_BLOCKING_SYNC) != 0;
   return CUDA_SUCCESS;
 }
 
@@ -199,14 +237,20 @@ CUresult cuEventDestroy(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   SIM_ENTER();
-  SIM_TRY(resolve(stream));
+  SIM_TRY(begin_work(stream));
+  wait_for_frees_in(stream->context);
   SIM_TRY(check_event(event));
-  if (event->context != stream->context) return CUDA_ERROR_INVALID_HANDLE;
+  if (event->context->root() != stream->context->root()) return CUDA_ERROR_INVALID_HANDLE;
   event->clock = next_clock(stream);
   event->capture = stream->capture;
-  // Any other event comes after the legacy stream's work, but a wait for its stream does not.
-  const bool is_work = event->timed || stream == stream->context->legacy;
-  if (!stream->capture && is_work) advance(stream, event->clock);
+  if (stream->capture) return CUDA_SUCCESS;
+  // An untimed event comes after the context's barrier and the legacy stream's work, but a wait for
+  // its stream does not. On the legacy stream it still joins the blocking streams.
+  if (event->timed) {
+    advance(stream, event->clock);
+  } else if (stream == stream->context->legacy) {
+    advance(stream, clock_among_streams(stream));
+  }
   return CUDA_SUCCESS;
 }
 
@@ -222,8 +266,7 @@ CUresult cuEventSynchronize(CUevent event) {
   SIM_ENTER();
   SIM_TRY(check_event(event));
   SIM_TRY(refuse_if_unsafe_in_capture());
-  wait_for(event->clock);
-  return CUDA_SUCCESS;
+  return wait_for(event->clock, event->context, event->sleeps);  // Whatever the context's flags.
 }
 
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
@@ -237,6 +280,7 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   SIM_ENTER();
   SIM_TRY(resolve(stream));
   if (stream == stream->context->legacy) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  wait_for_frees_in(stream->context);
   if (stream->capture) return CUDA_ERROR_ILLEGAL_STATE;
   stream->capture =
       std::make_shared<CUgraph_st>(CUgraph_st{stream, mode, std::this_thread::get_id()});
@@ -260,6 +304,10 @@ CUresult cuGraphDestroy(CUgraph /*graph*/) { return CUDA_SUCCESS; }
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   SIM_ENTER_INFALLIBLE();
   SIM_TRY(resolve(stream));
+  // Unconfirmed: as documented, this refusal leaves the capture alone.
+  for (const auto& capture : machine().captures) {
+    if (would_join(stream, *capture)) return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+  }
   *status = !stream->capture               ? CU_STREAM_CAPTURE_STATUS_NONE
             : stream->capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
                                            : CU_STREAM_CAPTURE_STATUS_ACTIVE;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <utility>
 
 #include "tools/sim/control.h"
 
@@ -12,18 +13,6 @@ namespace {
 
 bool overlaps(const Access& access, CUdeviceptr address, size_t bytes) {
   return access.address < address + bytes && address < access.address + access.bytes;
-}
-
-// Each item's clock covers all that is before it, so the depth is at most the number of queues.
-void run(const Clock& clock) {  // NOLINT(misc-no-recursion)
-  for (const auto& [queue, last] : clock) {
-    while (queue->completed < last) {
-      run(queue->items.front().after);
-      if (queue->items.front().run) queue->items.front().run();
-      queue->items.pop_front();
-      ++queue->completed;
-    }
-  }
 }
 
 }  // namespace
@@ -72,21 +61,65 @@ void Work::submit(const std::shared_ptr<Queue>& queue, Clock& clock,
   for (const Access& access : accesses) uses_.push_back({access, queue, queue->submitted});
 }
 
-void Work::finish(const Clock& clock) {
+// Each item's clock covers all that is before it, so the depth is at most the number of queues.
+bool Work::run(const Clock& clock) {  // NOLINT(misc-no-recursion)
+  for (const auto& [queue, last] : clock) {
+    while (queue->completed < last) {
+      Queue::Item& item = queue->items.front();
+      if (queue->in_host_function || !run(item.after)) return false;
+      if (item.on_host) {
+        queue->in_host_function = true;
+        due_.push_back(queue);
+        became_due_.notify_one();
+        return false;
+      }
+      if (const auto action = std::exchange(item.run, nullptr)) action();
+      queue->items.pop_front();
+      ++queue->completed;
+    }
+  }
+  return true;
+}
+
+void Work::call_host_function(std::mutex& held) {
+  became_due_.wait(held, [&] { return !due_.empty(); });
+  const std::shared_ptr<Queue> queue = due_.front();
+  due_.pop_front();
+  if (const auto function = std::exchange(queue->items.front().run, nullptr)) {
+    observe(queue->items.front().after);
+    held.unlock();
+    function();
+    held.lock();
+  }
+  queue->items.pop_front();
+  ++queue->completed;
+  queue->in_host_function = false;
+}
+
+void Work::abandon(int device) {
+  for (const auto& [queue, last] : everything_) {
+    if (queue->device != device) continue;
+    queue->held_at = UINT64_MAX;
+    for (Queue::Item& item : queue->items) item.run = nullptr;
+  }
+  std::erase_if(uses_, [&](const Use& use) { return use.queue->device == device; });
+}
+
+void Work::observe(const Clock& clock) {
   if (covers({}, clock)) return;
-  run(clock);
   for (const auto& [queue, last] : clock) queue->known = std::max(queue->known, last);
   std::erase_if(uses_, [](const Use& use) { return use.item <= use.queue->known; });
   merge(everything_, {});
 }
 
-void Work::step() {
+bool Work::step() {
   for (const auto& [queue, last] : everything_) {
     while (queue->completed < std::min(last, queue->held_at - 1) &&
            !is_held(queue->items.front().after)) {
-      run({{queue, queue->completed + 1}});
+      if (!run({{queue, queue->completed + 1}})) return false;
     }
   }
+  return true;
 }
 
 void Work::release_holds() {

@@ -1,0 +1,64 @@
+// Copies between the host and a device.
+#include <cstring>
+
+#include "tools/sim/machine.h"
+
+namespace gpusim {
+namespace {
+
+// A copy to memory that is not pinned ends before the call returns.
+CUresult copy_to_host(void* host, CUdeviceptr device, size_t bytes, CUstream stream, bool waits) {
+  SIM_TRY(begin_work(stream));
+  SIM_REQUIRE(bytes == 0 || (host != nullptr && device != 0));
+  require_reachable(stream, device, bytes);
+  const auto target = reinterpret_cast<CUdeviceptr>(host);
+  submit(stream, {{device, bytes, false}, {target, bytes, true}},
+         [=] { std::memcpy(host, to_pointer(device), bytes); });
+  if (!waits && allocation_at(target) != nullptr) return CUDA_SUCCESS;
+  return wait_for(stream->clock, stream->context);
+}
+
+}  // namespace
+
+// Unconfirmed: bytes that are not pinned are staged before the call returns, and arrive later. Only
+// a copy of pinned bytes waits.
+CUresult copy_to_device(CUdeviceptr device, const void* host, size_t bytes, CUstream stream,
+                        bool waits) {
+  SIM_TRY(begin_work(stream));
+  if (bytes == 0) return CUDA_SUCCESS;
+  SIM_REQUIRE(host != nullptr && device != 0);
+  require_reachable(stream, device, bytes);
+  const auto source = reinterpret_cast<CUdeviceptr>(host);
+  if (allocation_at(source) == nullptr) {
+    const std::string staged(static_cast<const char*>(host), bytes);
+    return submit(stream, {{device, bytes, true}},
+                  [=] { std::memcpy(to_pointer(device), staged.data(), bytes); });
+  }
+  submit(stream, {{source, bytes, false}, {device, bytes, true}},
+         [=] { std::memcpy(to_pointer(device), host, bytes); });
+  return waits ? wait_for(stream->clock, stream->context) : CUDA_SUCCESS;
+}
+
+}  // namespace gpusim
+
+using namespace gpusim;  // NOLINT(google-build-using-namespace)
+
+CUresult cuMemcpyDtoH(void* host, CUdeviceptr device, size_t bytes) {
+  SIM_ENTER();
+  return copy_to_host(host, device, bytes, CU_STREAM_LEGACY, true);
+}
+
+CUresult cuMemcpyDtoHAsync(void* host, CUdeviceptr device, size_t bytes, CUstream stream) {
+  SIM_ENTER();
+  return copy_to_host(host, device, bytes, stream, false);
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr device, const void* host, size_t bytes) {
+  SIM_ENTER();
+  return copy_to_device(device, host, bytes, CU_STREAM_LEGACY, true);
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr device, const void* host, size_t bytes, CUstream stream) {
+  SIM_ENTER();
+  return copy_to_device(device, host, bytes, stream, false);
+}
