@@ -209,6 +209,57 @@ size_t free_bytes() {
   return free;
 }
 
+CUdeviceptr BlockKind::make() const {
+  CUdeviceptr block = 0;
+  OK(allocate(&block));
+  return block;
+}
+
+std::vector<BlockKind> waiting_kinds() {
+  const auto free_device = [](CUdeviceptr block) { return cu.MemFree(block); };
+  const auto free_pinned = [](CUdeviceptr block) { return cu.MemFreeHost(pointer_to(block)); };
+  const auto on_host = [](auto allocate) {
+    return [=](CUdeviceptr* block) {
+      void* pointer = nullptr;
+      const CUresult result = allocate(&pointer);
+      *block = address_of(pointer);
+      return result;
+    };
+  };
+  const auto pitched = [](CUdeviceptr* block) {
+    size_t pitch = 0;
+    return cu.MemAllocPitch(block, &pitch, 1000, 100, 4);
+  };
+  return {{"small", [](CUdeviceptr* block) { return cu.MemAlloc(block, kKiB); }, free_device},
+          {"large", [](CUdeviceptr* block) { return cu.MemAlloc(block, 40 * kMiB); }, free_device},
+          {"pitched", pitched, free_device},
+          {"managed",
+           [](CUdeviceptr* block) { return cu.MemAllocManaged(block, kKiB, CU_MEM_ATTACH_GLOBAL); },
+           free_device},
+          {"pinned", on_host([](void** block) { return cu.MemAllocHost(block, kKiB); }),
+           free_pinned, true},
+          {"portable", on_host([](void** block) {
+             return cu.MemHostAlloc(block, 4 * kMiB, CU_MEMHOSTALLOC_PORTABLE);
+           }),
+           free_pinned, true}};
+}
+
+std::vector<BlockKind> every_kind(CUstream stream) {
+  const auto allocate = [=](CUdeviceptr* block) { return cu.MemAllocAsync(block, kMiB, stream); };
+  const auto free = [=](CUdeviceptr block) { return cu.MemFreeAsync(block, stream); };
+  const auto from_pool = [=, pool = new_pool()](CUdeviceptr* block) {
+    return cu.MemAllocFromPoolAsync(block, kMiB, pool, stream);
+  };
+  std::vector<BlockKind> all = waiting_kinds();
+  all.push_back({"async", allocate, free});
+  all.push_back({"from a pool", from_pool, free});
+  all.push_back({"async, then cuMemFree", allocate, all.front().free});
+  all.push_back({"cuMemAlloc, then async", all.front().allocate, free});
+  return all;
+}
+
+void trying(const std::string& what) { std::fprintf(stderr, "trying %s\n", what.c_str()); }
+
 void fill(CUdeviceptr data, size_t bytes, int value, CUstream stream, int delay_ms) {
   launch(&Kernels::fill, {data, bytes, stride_for(bytes), value, delay_ms, 0}, stream);
 }
@@ -228,6 +279,13 @@ void fault(CUstream stream, int delay_ms) {
 void on_host(CUstream stream, Body body) {
   const auto call = [](void* data) { (*std::unique_ptr<Body>(static_cast<Body*>(data)))(); };
   OK(cu.LaunchHostFunc(stream, call, new Body(std::move(body))));
+}
+
+CUresult finish_capture(CUstream stream) {
+  CUgraph graph = nullptr;
+  const CUresult result = cu.StreamEndCapture(stream, &graph);
+  if (graph != nullptr) OK(cu.GraphDestroy(graph));
+  return result;
 }
 
 void let_work_end() {
@@ -260,7 +318,8 @@ bool eventually(const std::function<bool()>& condition) {
 
 void PrintTo(const Configuration& configuration, std::ostream* out) { *out << configuration.name; }
 
-Outcome Everywhere::run(const Body& body, Environment more) {
+Outcome Everywhere::run(const Body& body, Environment more, const Environment& if_pooling) {
+  if (!is("NoPool")) more.insert(more.end(), if_pooling.begin(), if_pooling.end());
   more.insert(more.begin(), GetParam().environment.begin(), GetParam().environment.end());
   return scenario(more, body);
 }

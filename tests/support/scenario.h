@@ -54,6 +54,25 @@ uint64_t pool_attribute(CUmemPool_attribute attribute, CUmemoryPool pool = defau
 CUmemAllocationProp device_memory_properties();
 size_t free_bytes();
 
+// A way to allocate, and the free that goes with it.
+struct BlockKind {
+  std::string name;
+  std::function<CUresult(CUdeviceptr*)> allocate;
+  std::function<CUresult(CUdeviceptr)> free;
+  bool pinned = false;
+
+  CUdeviceptr make() const;
+};
+
+// Every kind whose free waits: device memory of several sizes, pitched, managed and pinned.
+std::vector<BlockKind> waiting_kinds();
+
+// Those, and the kinds that are allocated or freed on `stream`. Each block has at least 1 KiB.
+std::vector<BlockKind> every_kind(CUstream stream);
+
+// Names the case that a scenario has reached, for whoever reads its failure.
+void trying(const std::string& what);
+
 inline CUdeviceptr address_of(const void* pointer) {
   return reinterpret_cast<CUdeviceptr>(pointer);
 }
@@ -76,6 +95,9 @@ void fault(CUstream stream = nullptr, int delay_ms = 0);
 
 // Queues `body` as a host function.
 void on_host(CUstream stream, Body body);
+
+// Ends the stream's capture, and drops the graph.
+CUresult finish_capture(CUstream stream);
 
 // Lets queued work end without a call that waits for it.
 void let_work_end();
@@ -101,7 +123,8 @@ void PrintTo(const Configuration& configuration, std::ostream* out);  // NOLINT:
 // The suite that every backend and free mode passes.
 class Everywhere : public testing::TestWithParam<Configuration> {
  protected:
-  static Outcome run(const Body& body, Environment more = {});
+  // NoPool goes without `if_pooling`, whose settings would contradict it.
+  static Outcome run(const Body& body, Environment more = {}, const Environment& if_pooling = {});
   static bool is(const std::string& word) { return GetParam().has(word); }
 
   // What the opt-in modes give up.

@@ -81,7 +81,7 @@ using gpumem::round_up;
 
 inline constexpr size_t kPage = 2 * kMiB;
 inline constexpr size_t kContextBytes = 8 * kMiB;
-inline constexpr size_t kPerThreadStreamBytes = 64 * gpumem::kKiB;
+inline constexpr size_t kPerThreadStreamBytes = kPage;
 inline constexpr int kMostDevices = 8;
 
 // Device memory is host memory here, so that kernels and copies can work on it.
