@@ -1,6 +1,7 @@
 // Handlers that many hooks share, and those that only pick out the arguments that core wants.
 #pragma once
 
+#include "core/base/cancellation.h"
 #include "core/runtime/async_memory.h"
 #include "core/runtime/bypass.h"
 #include "core/runtime/device_memory.h"
@@ -56,6 +57,7 @@ inline Address as_address(const void* pointer) { return to_address(pointer); }
 template <Call kCall, auto kAllocate>
 CUresult allocates(Forward forward, auto* result, size_t bytes, auto... rest) {
   if (in_host_callback()) return forward();
+  const NoCancellation no_cancellation;
   return record_allocation(
       kCall, stream_among(rest...), bytes,
       [&] { return result == nullptr ? 0 : as_address(*result); },
@@ -65,6 +67,7 @@ CUresult allocates(Forward forward, auto* result, size_t bytes, auto... rest) {
 template <Call kCall, auto kFree>
 CUresult frees(Forward forward, auto block, auto... rest) {
   if (in_host_callback()) return forward();
+  const NoCancellation no_cancellation;
   return record_free(kCall, stream_among(rest...), as_address(block),
                      [&] { return kFree(forward, block, rest...); });
 }
@@ -82,6 +85,7 @@ inline CUresult on_free_async(Forward forward, CUdeviceptr address, CUstream str
 
 inline CUresult on_allocate_pitched(Forward forward, CUdeviceptr* address, size_t* pitch,
                                     size_t width, size_t height, unsigned element_size) {
+  const NoCancellation no_cancellation;
   return record_allocation(
       Call::kMallocPitch, nullptr, width * height,
       [&] { return address == nullptr ? 0 : *address; },

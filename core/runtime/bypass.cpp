@@ -1,11 +1,13 @@
 #include "core/runtime/bypass.h"
 
 #include "core/base/output.h"
+#include "core/base/system_calls.h"
 #include "core/runtime/trim.h"
 
 namespace gpumem {
 
 void stop_pooling(std::string_view why) {
+  const OwnSystemCalls own_calls;
   Runtime& process = runtime();
   // Another thread's unknown call must not go ahead until the first has made that safe.
   static constinit std::mutex mutex;

@@ -1,5 +1,6 @@
 #include "core/runtime/out_of_memory.h"
 
+#include "core/base/cancellation.h"
 #include "core/runtime/neighbours.h"
 #include "core/runtime/trim.h"
 
@@ -24,6 +25,7 @@ bool could_fit(Device& device, size_t bytes) {
 }  // namespace
 
 CUresult rescue(Device* device, size_t bytes, Forward attempt) {
+  const NoCancellation no_cancellation;
   CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
   if (runtime().settings.backend() == Backend::kNone) return result;
   if (device != nullptr && bytes > device->account.total) return result;
@@ -46,7 +48,9 @@ CUresult rescue(Device* device, size_t bytes, Forward attempt) {
     if (bytes == 0) tidy_pinned(kEndOfTime);  // It may be host memory that is short.
     return true;
   };
-  const auto past_work = [](Device& each) { return release_past_running_work(each); };
+  const auto past_work = [&](Device& each) {
+    return could_fit(each, bytes) && release_past_running_work(each);
+  };
   const auto patiently = [&](Device& each) {
     if (!could_fit(each, bytes)) return false;
     release_all(each);

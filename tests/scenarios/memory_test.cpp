@@ -267,7 +267,8 @@ TEST(Memory, RequestThatCannotFitFailsAtOnceBesideAnEndlessKernel) {
 
 TEST(Memory, TwoThreadsThatRunOutTogetherBothGetTheCachedBytes) {
   NEEDS_SIMULATOR();
-  scenario({kKeepAll}, [] {
+  // Without pools, a cached block cannot go back while the device is busy.
+  scenario({kKeepAll, "GPUSIM_TRAITS=no_pools"}, [] {
     OK(cu.MemFree(device_block(free_bytes() - 100 * kMiB)));
     sim->hold(new_stream());
     std::thread first = start_thread([] { device_block(kGiB); });
