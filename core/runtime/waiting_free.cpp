@@ -40,8 +40,20 @@ CUresult wait_for_other(Context& other) {
   return result == CUDA_SUCCESS || is_sticky(result) ? CUDA_SUCCESS : kRefused;
 }
 
-CUresult wait_for_users(Context& context) {
+CUresult wait_for_other_cards(const Device& device) {
+  CUresult result = CUDA_SUCCESS;
+  runtime().for_each_context([&](Context& other) {
+    if (result == CUDA_SUCCESS && &other.device != &device) result = wait_for_other(other);
+  });
+  return result;
+}
+
+CUresult wait_for_users(const Block& block) {
+  Context& context = *block.context;
   GPUMEM_TRY(context.fences.wait());
+  // Any card can copy a block. The driver makes that part of the work of the block's context, but
+  // only for a block that it knows as that context's.
+  if (block.heap != Heap::kBlockCache) return wait_for_other_cards(context.device);
   for (Context* peer : context.peers()) GPUMEM_TRY(wait_for_other(*peer));
   return CUDA_SUCCESS;
 }
@@ -92,7 +104,7 @@ CUresult free_for(Reason& reason, Block* block) {
   const CUresult result = deferred ? defer(block, bound)
                           : reason == Reason::kEventRequested
                               ? context.free_policy.skip_wait(reason)
-                              : wait_for_users(context);
+                              : wait_for_users(*block);
   if (needs_driver(result)) {
     reason = result == kRefused ? Reason::kCaptureOpen : Reason::kAtBound;
     return free_through_driver(block);
@@ -112,10 +124,7 @@ CUresult wait_and_keep_pinned(Block* block) {
   if (block->marked || block->size > pinned_idle_bound() ||
       runtime().order.captures.may_forbid_caller())
     return free_through_driver(block);
-  CUresult result = context.fences.wait();
-  runtime().for_each_context([&](Context& other) {
-    if (result == CUDA_SUCCESS && &other.device != &context.device) result = wait_for_other(other);
-  });
+  const CUresult result = wait_for_users(*block);
   if (needs_driver(result)) return free_through_driver(block);
   if (result != CUDA_SUCCESS) return unclaim(block, result);
   discharge(*block);
