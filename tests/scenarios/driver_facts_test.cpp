@@ -1,5 +1,6 @@
 // The driver alone, with pooling off. On a GPU, these hold the simulated driver to the real one.
 #include <atomic>
+#include <utility>
 
 #include "tests/support/scenario.h"
 
@@ -141,6 +142,19 @@ TEST(DriverFacts, CopyOnTheDeviceChecksBothEnds) {
     fill(from, kKiB, 6);
     OK(cu.MemcpyPeer(to, context, from, context, kKiB));
     REQUIRE(holds(to, kKiB, 6));
+  });
+}
+
+TEST(DriverFacts, CopyWithoutADirectionFindsItFromThePointers) {
+  without_pooling([] {
+    const int sent = 5;
+    int received = 0;
+    CUdeviceptr from = address_of(&sent);
+    for (const CUdeviceptr to : {address_of(pinned_block(kKiB)), device_block(kKiB),
+                                 device_block(kKiB), address_of(&received)}) {
+      OK(cu.Memcpy(to, std::exchange(from, to), sizeof sent));
+    }
+    REQUIRE_EQ(received, sent);
   });
 }
 

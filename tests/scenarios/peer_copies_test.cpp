@@ -53,6 +53,22 @@ std::vector<std::pair<std::string, PeerCopy>> peer_copies(CUcontext target, CUco
            [=](CUdeviceptr to, CUdeviceptr from, const Card& /*starter*/) {
              return cu.MemcpyPeer(to, target, from, source, kCopiedBytes);
            }},
+          {"cuMemcpy3DPeerAsync",
+           [=](CUdeviceptr to, CUdeviceptr from, const Card& starter) {
+             CUDA_MEMCPY3D_PEER box{};
+             box.dstMemoryType = box.srcMemoryType = CU_MEMORYTYPE_DEVICE;
+             box.dstContext = target;
+             box.srcContext = source;
+             box.dstDevice = to;
+             box.srcDevice = from;
+             box.Depth = box.Height = box.dstHeight = box.srcHeight = 2;
+             box.WidthInBytes = box.dstPitch = box.srcPitch = kCopiedBytes / 4;
+             return cu.Memcpy3DPeerAsync(&box, starter.stream);
+           }},
+          {"cuMemcpyAsync",
+           [](CUdeviceptr to, CUdeviceptr from, const Card& starter) {
+             return cu.MemcpyAsync(to, from, kCopiedBytes, starter.stream);
+           }},
           {"cuMemcpyDtoDAsync",
            [](CUdeviceptr to, CUdeviceptr from, const Card& starter) {
              return cu.MemcpyDtoDAsync(to, from, kCopiedBytes, starter.stream);
@@ -144,6 +160,7 @@ TEST_P(Everywhere, PinnedFreeWaitsForAnotherCardsCopy) {
 }
 
 TEST_P(Everywhere, DeviceFreeDoesNotWaitForACardThatCannotReachIt) {
+  NEEDS(!is("Arena") && !is("DriverPool"));  // These wait, as any card could be copying.
   NEEDS_SIMULATOR();
   run(
       [] {

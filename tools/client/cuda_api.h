@@ -82,6 +82,9 @@
   X(MemRetainAllocationHandle, 11000) \
   X(MemSetAccess, 10020)              \
   X(MemUnmap, 10020)                  \
+  X(Memcpy, 4000)                     \
+  X(Memcpy3DPeerAsync, 4000)          \
+  X(MemcpyAsync, 4000)                \
   X(MemcpyDtoD, 3020)                 \
   X(MemcpyDtoDAsync, 3020)            \
   X(MemcpyDtoH, 3020)                 \

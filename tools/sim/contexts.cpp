@@ -175,7 +175,7 @@ CUresult cuCtxCreate_v4(CUcontext* context, CUctxCreateParams* /*parameters*/, u
                         CUdevice device) {
   SIM_ENTER();
   if (!machine().has_device(device)) return CUDA_ERROR_INVALID_DEVICE;
-  CUcontext created = nullptr;  // A destroyed context's handle is reused at once.
+  CUcontext created = nullptr;  // Unconfirmed: a destroyed context's handle is reused at once.
   for (CUctx_st& old : machine().created_contexts) created = old.alive ? created : &old;
   if (created == nullptr) created = &machine().created_contexts.emplace_back();
   created->device = device;

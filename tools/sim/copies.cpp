@@ -18,6 +18,11 @@ CUresult copy_to_host(void* host, CUdeviceptr device, size_t bytes, CUstream str
   return wait_for(stream->clock, stream->context);
 }
 
+bool is_on_host(CUdeviceptr address) {
+  const auto* found = allocation_at(address);
+  return found == nullptr || found->second.kind == Allocation::Kind::kPinned;
+}
+
 }  // namespace
 
 // Unconfirmed: bytes that are not pinned are staged before the call returns, and arrive later. Only
@@ -37,6 +42,22 @@ CUresult copy_to_device(CUdeviceptr device, const void* host, size_t bytes, CUst
   submit(stream, {{source, bytes, false}, {device, bytes, true}},
          [=] { std::memcpy(to_pointer(device), host, bytes); });
   return waits ? wait_for(stream->clock, stream->context) : CUDA_SUCCESS;
+}
+
+// Unconfirmed: between two places on the host, it waits for the stream and then copies.
+CUresult copy_either_way(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream,
+                         bool waits) {
+  if (!is_on_host(from)) {
+    return is_on_host(to) ? copy_to_host(to_pointer(to), from, bytes, stream, waits)
+                          : copy_on_devices(to, from, bytes, stream);
+  }
+  if (!is_on_host(to)) return copy_to_device(to, to_pointer(from), bytes, stream, waits);
+  SIM_TRY(begin_work(stream));
+  if (bytes == 0 || stream->capture) return CUDA_SUCCESS;
+  SIM_REQUIRE(to != 0 && from != 0);
+  submit(stream, {{from, bytes, false}, {to, bytes, true}},
+         [=] { std::memmove(to_pointer(to), to_pointer(from), bytes); });
+  return wait_for(stream->clock, stream->context);
 }
 
 }  // namespace gpusim
@@ -61,4 +82,14 @@ CUresult cuMemcpyHtoD(CUdeviceptr device, const void* host, size_t bytes) {
 CUresult cuMemcpyHtoDAsync(CUdeviceptr device, const void* host, size_t bytes, CUstream stream) {
   SIM_ENTER();
   return copy_to_device(device, host, bytes, stream, false);
+}
+
+CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+  SIM_ENTER();
+  return copy_either_way(to, from, bytes, CU_STREAM_LEGACY, true);
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  SIM_ENTER();
+  return copy_either_way(to, from, bytes, stream, false);
 }

@@ -57,6 +57,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/, const ch
   return CUDA_ERROR_NOT_FOUND;
 }
 
+// Unconfirmed: a variable belongs to no context.
 // The variable named "managed" is; any other is not.
 CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t* /*bytes*/, CUmodule /*module*/,
                            const char* name) {

@@ -80,7 +80,7 @@ using gpumem::kMiB;
 using gpumem::round_up;
 
 inline constexpr size_t kPage = 2 * kMiB;
-inline constexpr size_t kContextBytes = 8 * kMiB;
+inline constexpr size_t kContextBytes = 8 * kMiB;  // A real one takes far more.
 inline constexpr size_t kPerThreadStreamBytes = kPage;
 inline constexpr int kMostDevices = 8;
 
@@ -223,6 +223,11 @@ void require_reachable(CUstream stream, CUdeviceptr address, size_t bytes);
 void release_allocation(CUdeviceptr address);
 void free_to_pool(CUdeviceptr address, const Clock& freed, CUstream stream = nullptr);
 void trim_pools_after_wait();
+
+// Copies. `waits` is set for the calls that take no stream.
+CUresult copy_either_way(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream,
+                         bool waits);
+CUresult copy_on_devices(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream);
 CUresult copy_to_device(CUdeviceptr device, const void* host, size_t bytes, CUstream stream,
                         bool waits);
 void release_lingering(const std::function<bool(CUstream)>& was_waited_for);

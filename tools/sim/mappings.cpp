@@ -92,6 +92,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
   return CUDA_SUCCESS;
 }
 
+// Unconfirmed: any other card can be given access, and the call does not wait.
 CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc* access,
                         size_t count) {
   SIM_ENTER();

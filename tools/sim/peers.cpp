@@ -35,9 +35,15 @@ CUresult check_end(const End& end, size_t bytes) {
   return CUDA_SUCCESS;
 }
 
+// For memory that has no context, the one that the copy names, or else its card's primary one.
+CUcontext owner_of(const End& end, const Allocation& memory) {
+  if (memory.context != nullptr) return memory.context;
+  return end.context != nullptr ? end.context : &machine().devices.at(memory.device).primary;
+}
+
 // Unconfirmed: a copy needs no peer access. Without it the bytes go through the host, and the
 // context that owns them does its half, so that a wait for that context covers the copy.
-CUresult copy_on_devices(const End& to, const End& from, size_t bytes, CUstream stream) {
+CUresult copy_between(const End& to, const End& from, size_t bytes, CUstream stream) {
   if (bytes == 0 || stream->capture) return CUDA_SUCCESS;
   SIM_TRY(check_end(to, bytes));
   SIM_TRY(check_end(from, bytes));
@@ -45,14 +51,57 @@ CUresult copy_on_devices(const End& to, const End& from, size_t bytes, CUstream 
          [=] { std::memmove(to_pointer(to.address), to_pointer(from.address), bytes); });
   for (const End& end : {to, from}) {
     const Allocation& memory = allocation_at(end.address)->second;
-    if (memory.context != nullptr && !can_reach(stream->context, memory)) {
-      merge(memory.context->all, stream->clock);
+    if (memory.device >= 0 && !can_reach(stream->context, memory)) {
+      merge(owner_of(end, memory)->all, stream->clock);
     }
   }
   return CUDA_SUCCESS;
 }
 
+// Unconfirmed: without a stream, a peer copy takes its turn in the legacy streams of both contexts
+// and of the current one.
+CUresult peer_copy(CUcontext to, CUcontext from, CUstream stream, bool takes_turn,
+                   const std::function<CUresult(CUstream)>& copy) {
+  SIM_TRY(begin_work(stream));
+  SIM_TRY(check(to));
+  SIM_TRY(check(from));
+  if (!takes_turn) return copy(stream);
+  for (CUcontext context : {to, from}) advance(stream, next_clock(context->legacy));
+  SIM_TRY(copy(stream));
+  for (CUcontext context : {to, from}) advance(context->legacy, stream->clock);
+  return CUDA_SUCCESS;
+}
+
+CUresult copy_rows(const CUDA_MEMCPY3D_PEER& box, CUstream stream) {
+  for (size_t z = 0; z < box.Depth; ++z) {
+    for (size_t y = 0; y < box.Height; ++y) {
+      const size_t to_row = (box.dstZ + z) * box.dstHeight + box.dstY + y;
+      const size_t from_row = (box.srcZ + z) * box.srcHeight + box.srcY + y;
+      const End to{box.dstDevice + to_row * box.dstPitch + box.dstXInBytes, box.dstContext};
+      const End from{box.srcDevice + from_row * box.srcPitch + box.srcXInBytes, box.srcContext};
+      SIM_TRY(copy_between(to, from, box.WidthInBytes, stream));
+    }
+  }
+  return CUDA_SUCCESS;
+}
+
+// Only between device pointers: there are no arrays here.
+CUresult peer_copy_box(const CUDA_MEMCPY3D_PEER* box, CUstream stream, bool takes_turn) {
+  SIM_REQUIRE(box != nullptr);
+  for (const CUmemorytype type : {box->dstMemoryType, box->srcMemoryType}) {
+    SIM_REQUIRE(type == CU_MEMORYTYPE_DEVICE || type == CU_MEMORYTYPE_UNIFIED);
+  }
+  return peer_copy(box->dstContext, box->srcContext, stream, takes_turn,
+                   [&](CUstream resolved) { return copy_rows(*box, resolved); });
+}
+
 }  // namespace
+
+CUresult copy_on_devices(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  SIM_TRY(begin_work(stream));
+  return copy_between({to}, {from}, bytes, stream);
+}
+
 }  // namespace gpusim
 
 using namespace gpusim;  // NOLINT(google-build-using-namespace)
@@ -88,38 +137,38 @@ CUresult cuCtxDisablePeerAccess(CUcontext owner) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
-  SIM_ENTER();
-  SIM_TRY(begin_work(stream));
-  return copy_on_devices({to}, {from}, bytes, stream);
-}
-
 CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
   SIM_ENTER();
-  CUstream stream = CU_STREAM_LEGACY;
-  SIM_TRY(begin_work(stream));
-  return copy_on_devices({to}, {from}, bytes, stream);
+  return copy_on_devices(to, from, bytes, CU_STREAM_LEGACY);
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  SIM_ENTER();
+  return copy_on_devices(to, from, bytes, stream);
+}
+
+CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                      CUcontext from_context, size_t bytes) {
+  SIM_ENTER();
+  return peer_copy(to_context, from_context, CU_STREAM_LEGACY, true, [&](CUstream resolved) {
+    return copy_between({to, to_context}, {from, from_context}, bytes, resolved);
+  });
 }
 
 CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
                            CUcontext from_context, size_t bytes, CUstream stream) {
   SIM_ENTER();
-  SIM_TRY(begin_work(stream));
-  SIM_TRY(check(to_context));
-  SIM_TRY(check(from_context));
-  return copy_on_devices({to, to_context}, {from, from_context}, bytes, stream);
+  return peer_copy(to_context, from_context, stream, false, [&](CUstream resolved) {
+    return copy_between({to, to_context}, {from, from_context}, bytes, resolved);
+  });
 }
 
-// Unconfirmed: it takes its turn in the legacy streams of both contexts, and of the current one.
-CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
-                      CUcontext from_context, size_t bytes) {
+CUresult cuMemcpy3DPeer(const CUDA_MEMCPY3D_PEER* box) {
   SIM_ENTER();
-  CUstream stream = CU_STREAM_LEGACY;
-  SIM_TRY(begin_work(stream));
-  SIM_TRY(check(to_context));
-  SIM_TRY(check(from_context));
-  for (CUcontext context : {to_context, from_context}) advance(stream, next_clock(context->legacy));
-  SIM_TRY(copy_on_devices({to, to_context}, {from, from_context}, bytes, stream));
-  for (CUcontext context : {to_context, from_context}) advance(context->legacy, stream->clock);
-  return CUDA_SUCCESS;
+  return peer_copy_box(box, CU_STREAM_LEGACY, true);
+}
+
+CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER* box, CUstream stream) {
+  SIM_ENTER();
+  return peer_copy_box(box, stream, false);
 }

@@ -61,6 +61,23 @@ CUresult cuMemcpyPeerAsync_ptsz(CUdeviceptr to, CUcontext to_context, CUdevicept
   return cuMemcpyPeerAsync(to, to_context, from, from_context, bytes, own(stream));
 }
 
+CUresult cuMemcpy_ptds(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+  SIM_ENTER();
+  return gpusim::copy_either_way(to, from, bytes, CU_STREAM_PER_THREAD, true);
+}
+
+CUresult cuMemcpyAsync_ptsz(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return cuMemcpyAsync(to, from, bytes, own(stream));
+}
+
+CUresult cuMemcpy3DPeer_ptds(const CUDA_MEMCPY3D_PEER* box) {
+  return cuMemcpy3DPeerAsync(box, CU_STREAM_PER_THREAD);
+}
+
+CUresult cuMemcpy3DPeerAsync_ptsz(const CUDA_MEMCPY3D_PEER* box, CUstream stream) {
+  return cuMemcpy3DPeerAsync(box, own(stream));
+}
+
 CUresult cuLaunchHostFunc_ptsz(CUstream stream, CUhostFn function, void* data) {
   return cuLaunchHostFunc(own(stream), function, data);
 }

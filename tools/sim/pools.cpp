@@ -37,6 +37,7 @@ CUresult allocate_from(CUmemoryPool pool, CUdeviceptr* address, size_t bytes, CU
   if (bytes > m.memory) return CUDA_ERROR_OUT_OF_MEMORY;
   size_t size = round_up(bytes, 512);
   const Clock clock = next_clock(stream);
+  // Unconfirmed: it also takes a block whose free has run, although the host has not seen that.
   const auto reusable = std::find_if(pool->idle.begin(), pool->idle.end(), [&](const auto& idle) {
     return idle.bytes >= size && idle.bytes <= 2 * size &&
            (covers(clock, idle.freed) || is_complete(idle.freed));
@@ -48,6 +49,7 @@ CUresult allocate_from(CUmemoryPool pool, CUdeviceptr* address, size_t bytes, CU
     pool->idle.erase(reusable);
   } else {
     if (!take_memory(pool->device, size)) {
+      // Unconfirmed: a pool that runs out gives back its own finished blocks, and waits for none.
       for (auto& idle : pool->idle) {
         idle.observed = is_complete(idle.freed);
         if (idle.observed) m.work.observe(idle.freed);
@@ -81,6 +83,7 @@ void free_to_pool(CUdeviceptr address, const Clock& freed, CUstream stream) {
   pool->idle.push_back({address, allocation.footprint, freed});
 }
 
+// Unconfirmed: a wait on one card trims the pools of the others too.
 void trim_pools_after_wait() {
   const auto to_threshold = [](CUmemPoolHandle_st& pool) {
     for (auto& idle : pool.idle) idle.observed = covers({}, idle.freed);
@@ -120,6 +123,7 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   }
   SIM_REQUIRE(!stream->capture && found != nullptr && found->first == address &&
               found->second.kind != Allocation::Kind::kPinned);
+  // Unconfirmed: the codes for pinned and managed blocks.
   if (found->second.kind == Allocation::Kind::kManaged) return CUDA_ERROR_NOT_SUPPORTED;
   SIM_TRY(refuse_if_unsafe_in_capture());
   advance(stream, next_clock(stream));
@@ -164,6 +168,7 @@ CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
   return CUDA_SUCCESS;
 }
 
+// Unconfirmed: its idle memory goes back at the next wait.
 CUresult cuMemPoolDestroy(CUmemoryPool pool) {
   SIM_ENTER();
   Device& device = machine().devices[pool->device];
@@ -189,6 +194,7 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
   return CUDA_SUCCESS;
 }
 
+// Unconfirmed: access from another card applies at once, to live blocks too.
 CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc* access, size_t count) {
   SIM_ENTER();
   for (size_t i = 0; i < count; ++i) {

@@ -49,6 +49,7 @@ Clock clock_among_streams(CUstream stream) {
   return clock;
 }
 
+// Unconfirmed: a query or a wait ends the stream's own capture, in any mode.
 CUresult begin_stream_wait(CUstream& stream) {
   SIM_TRY(begin_work(stream));
   return invalidate([&](const CUgraph_st& capture) { return &capture == stream->capture.get(); });
@@ -73,6 +74,7 @@ CUstream new_stream(CUcontext context, bool blocking) {
   return stream;
 }
 
+// Unconfirmed: a capture ends with the stream that began it.
 void destroy_stream(CUstream stream) {
   if (stream->capture && stream->capture->origin == stream) close_capture(stream->capture);
   // Driver 580 loses these for good.
@@ -137,6 +139,7 @@ CUresult check_event(CUevent event) {
   return event->context->sticky;
 }
 
+// Unconfirmed: a capture on one device binds calls on the others in the same way.
 CUresult refuse_if_unsafe_in_capture() {
   return invalidate([](const CUgraph_st& capture) {
     if (capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return false;
@@ -209,7 +212,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
   SIM_TRY(check_event(event));
   if (event->capture) {
     stream->capture = event->capture;
-  } else if (stream->capture) {
+  } else if (stream->capture) {  // Unconfirmed: even if the event is complete.
     stream->capture->invalidated = true;
     return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
   }
@@ -276,6 +279,7 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
   return report(end->clock);
 }
 
+// Unconfirmed: the codes for the legacy stream, and for one that is already capturing.
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   SIM_ENTER();
   SIM_TRY(resolve(stream));
