@@ -21,8 +21,8 @@ TEST(Doctor, NamesWhatTheDeviceAndDriverLack) {
   const Outcome outcome = run_as_user(
       "gpumem doctor --use-vmm", {"GPUSIM_TRAITS=no_vmm", "LD_LIBRARY_PATH=" + built("sim-old")});
   EXPECT_EQ(outcome.status, 1);
-  for (const char* part : {"; not arena", "auto, sync; not event, deferred", "auto always waits",
-                           "FAILED", "GPUMEM_USE_VMM=1 needs"})
+  for (const char* part :
+       {"; not arena", "auto, sync; not event, deferred", "FAILED", "GPUMEM_USE_VMM=1 needs"})
     EXPECT_HAS(outcome.output, part);
 }
 

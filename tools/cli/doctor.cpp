@@ -3,7 +3,6 @@
 
 #include "core/base/text.h"
 #include "core/base/units.h"
-#include "core/report/labels.h"
 #include "core/settings/support.h"
 #include "core/settings/table.h"
 #include "tools/cli/commands.h"
@@ -86,12 +85,6 @@ void describe_device(const DeviceProperties& device) {
     modes.emplace_back(name_of(mode), Settings()).second.free_mode = mode;
   print_finding("  backends", support_for(backends, device));
   print_finding("  free modes", support_for(modes, device));
-  if (!driver.has_context_events() || device.reaches_pageable_memory) {
-    const Reason reason =
-        driver.has_context_events() ? Reason::kPageableAccess : Reason::kNoContextEvents;
-    print_finding("", fmt::format("auto always waits here: {}",
-                                  kReasonLabels[static_cast<size_t>(reason)].label.text));
-  }
 }
 
 std::optional<std::string> why_no_gpu(CudaApi& cuda) {
