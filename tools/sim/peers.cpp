@@ -35,14 +35,9 @@ CUresult check_end(const End& end, size_t bytes) {
   return CUDA_SUCCESS;
 }
 
-// For memory that has no context, the one that the copy names, or else its card's primary one.
-CUcontext owner_of(const End& end, const Allocation& memory) {
-  if (memory.context != nullptr) return memory.context;
-  return end.context != nullptr ? end.context : &machine().devices.at(memory.device).primary;
-}
-
 // Unconfirmed: a copy needs no peer access. Without it the bytes go through the host, and the
-// context that owns them does its half, so that a wait for that context covers the copy.
+// context that owns them does its half, so that a wait for that context covers the copy. Mapped and
+// pool memory has no context, so nothing covers its copy but the stream: the stricter guess.
 CUresult copy_between(const End& to, const End& from, size_t bytes, CUstream stream) {
   if (bytes == 0 || stream->capture) return CUDA_SUCCESS;
   SIM_TRY(check_end(to, bytes));
@@ -51,8 +46,8 @@ CUresult copy_between(const End& to, const End& from, size_t bytes, CUstream str
          [=] { std::memmove(to_pointer(to.address), to_pointer(from.address), bytes); });
   for (const End& end : {to, from}) {
     const Allocation& memory = allocation_at(end.address)->second;
-    if (memory.device >= 0 && !can_reach(stream->context, memory)) {
-      merge(owner_of(end, memory)->all, stream->clock);
+    if (memory.context != nullptr && !can_reach(stream->context, memory)) {
+      merge(memory.context->all, stream->clock);
     }
   }
   return CUDA_SUCCESS;
