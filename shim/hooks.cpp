@@ -4,6 +4,7 @@
 #include "shim/dispatch.h"
 #include "shim/handlers.h"
 #include "shim/lookup.h"
+#include "shim/prologue.h"
 #include "shim/signatures.h"
 
 // Names are only ever pasted or quoted, as cuda.h has macros for many of them. For the same reason
@@ -31,11 +32,13 @@
   DEFINE(id##_pt, name, symbol per_thread, Function, std::max(version, 7000), count,          \
          Variant::kPerThread, handler, attempt)
 
-#define DECLARE(id, name, symbol, Function, version, count, variant)       \
-  [[gnu::visibility("default")]] CUresult id##_entry(                      \
-      GPUMEM_EACH_##count(GPUMEM_PARAMETER, Function)) asm(symbol);        \
-  constinit Hook id{name, symbol, version, variant == Variant::kPerThread, \
-                    [] { return reinterpret_cast<void*>(&id##_entry); }};
+#define DECLARE(id, name, symbol, Function, version, count, variant)                      \
+  [[gnu::used]] CUresult id##_entry(GPUMEM_EACH_##count(GPUMEM_PARAMETER, Function)) asm( \
+      "gpumem_" symbol);                                                                  \
+  GPUMEM_EXPORT(symbol, "gpumem_" symbol);                                                \
+  [[gnu::visibility("default")]] void id##_export() asm(symbol);                          \
+  constinit Hook id{name, symbol, version, variant == Variant::kPerThread,                \
+                    [] { return reinterpret_cast<void*>(&id##_export); }};
 
 #define DEFINE(id, name, symbol, Function, version, count, variant, handler, attempt)          \
   DECLARE(id, name, symbol, Function, version, count, variant)                                 \

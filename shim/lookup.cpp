@@ -3,56 +3,43 @@
 #include <cudaTypedefs.h>
 #include <dlfcn.h>
 
-#include "shim/hook.h"
+#include <string>
+
+#include "shim/hook_index.h"
 #include "shim/libcuda.h"
 #include "shim/process.h"
+#include "shim/thunks.h"
 
 namespace gpumem {
 namespace {
 
-void* drivers_own(const Hook& hook) {
-  // Not a guarded static: the loader's lock must not be taken inside any other.
-  static constinit std::atomic<void*> found{nullptr};
-  if (found == nullptr) found = find_next("cuGetProcAddress");
-  const auto get_address = reinterpret_cast<PFN_cuGetProcAddress_v11030>(found.load());
-  const cuuint64_t variant = hook.per_thread ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM
-                                             : CU_GET_PROC_ADDRESS_LEGACY_STREAM;
+// What cuGetProcAddress gives for exactly this row.
+void* drivers_answer(const Hook& row) {
+  const char* symbol = "cuGetProcAddress";
+  void* next = row_exported_as(symbol)->next;
+  if (next == nullptr) next = find_next(symbol);
+  const cuuint64_t variant = row.per_thread ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM
+                                            : CU_GET_PROC_ADDRESS_LEGACY_STREAM;
   void* function = nullptr;
-  if (get_address != nullptr) get_address(hook.name.data(), &function, hook.version, variant);
+  if (const auto get_address = reinterpret_cast<PFN_cuGetProcAddress_v11030>(next)) {
+    get_address(row.name.data(), &function, row.version, variant);
+  }
   return function;
 }
 
-[[gnu::noinline]] const Hook* hook_exported_as(const char* name) {
-  const std::string_view symbol = name;
-  for (const Hook* hook : hooks()) {
-    if (hook->symbol == symbol && hook->address != nullptr) return hook;
-  }
-  return nullptr;
-}
-
-Dl_info object_at(const void* address) {
-  Dl_info info{};
-  if (address != nullptr) dladdr(address, &info);
-  return info;
-}
-
-// Another preload that gpumem passes its calls to must get the driver, or they would go in circles.
-bool is_wrapper_behind(const Hook& hook, const void* caller) {
-  const void* base = object_at(next_dlsym()(RTLD_NEXT, hook.symbol.data())).dli_fbase;
-  return base != nullptr && base == object_at(caller).dli_fbase;
-}
-
-// What a search of the global scope would find if gpumem's own export were not in the way.
-bool exists_without_gpumem(const Hook& hook, void* handle, const void* caller) {
-  if (next_dlsym()(RTLD_NEXT, hook.symbol.data()) != nullptr) return true;
-  if (handle != RTLD_DEFAULT) return false;
+// What a search would find if gpumem's own export were not in the way.
+bool exists_without_gpumem(const char* symbol, void* handle, const void* caller) {
+  const bool in_driver = find_export(symbol) != nullptr;
+  if (in_driver && searches_libcuda(handle)) return true;
+  if (next_dlsym()(RTLD_NEXT, symbol) != nullptr) return true;
+  if (!in_driver || handle != RTLD_DEFAULT) return false;
   // RTLD_DEFAULT also searches what a privately loaded caller links.
-  const char* path = object_at(caller).dli_fname;
-  void* object = path == nullptr ? nullptr : dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+  const std::optional<LoadedObject> asking = LoadedObject::containing(caller);
+  void* object = asking ? dlopen(asking->path(), RTLD_LAZY | RTLD_NOLOAD) : nullptr;
   if (object == nullptr) return false;
-  void* found = next_dlsym()(object, hook.symbol.data());
+  const bool found = searches_libcuda(object);
   dlclose(object);
-  return found != nullptr && found != hook.address();
+  return found;
 }
 
 // Each way out ends with the lookup whose outcome dlerror() should report.
@@ -61,50 +48,71 @@ void* look_up(const Hook& hook, void* handle, const void* caller) {
   void* found = next_dlsym()(handle, symbol);
   if (found == nullptr) return nullptr;
   if (found == hook.address()) {
-    if (!exists_without_gpumem(hook, handle, caller)) {
+    if (!exists_without_gpumem(symbol, handle, caller)) {
       void* none = next_dlsym()(RTLD_NEXT, symbol);
       asm volatile("" : "+r"(none));  // No tail call: RTLD_NEXT must count from this library.
       return none;
     }
-  } else if (found == find_in_libcuda(symbol) && !is_wrapper_behind(hook, caller)) {
+  } else if (const DriverExport* function = find_export(symbol);
+             function != nullptr && !is_behind_hooks(caller) &&
+             (found == function->redirected || found == find_in_libcuda(symbol))) {
     found = hook.address();
   }
   dlerror();
   return found;
 }
 
-GPUMEM_UNSANITIZED bool begins(const char* text, const char* prefix) {
-  while (*prefix != '\0' && *text++ == *prefix) ++prefix;
-  return *prefix == '\0';
+// Null if the lookup needs no more than the driver's redirected symbol table.
+[[gnu::noinline]] const Hook* prepare_lookup(void* handle, const char* symbol) {
+  try {
+    attach_to_libcuda();
+    const Hook* row = handle == RTLD_NEXT ? nullptr : row_exported_as(symbol);
+    return row != nullptr && row->address != nullptr ? row : nullptr;
+  } catch (const std::exception&) {
+    note_bypass("the host was out of memory during a lookup");
+    return nullptr;
+  }
 }
 
 }  // namespace
 
-void substitute_hook(const char* name, void** function) {
+void substitute_hook(const char* name, void** function) try {
   if (name == nullptr || function == nullptr || *function == nullptr) return;
-  const std::string_view wanted = name;
-  for (const Hook* hook : hooks()) {
-    if (hook->name == wanted && hook->address != nullptr && drivers_own(*hook) == *function) {
-      *function = hook->address();
-      return;
-    }
+  for (const Hook* row : rows_named(name)) {
+    if (drivers_answer(*row) != *function) continue;
+    if (row->address != nullptr) *function = row->address();
+    return;
   }
+  const char* prefix = rows_named(name).empty() ? "" : "a version of ";
+  *function = thunk_for_unknown(std::string(prefix) + name, *function);
+} catch (const std::exception&) {
+  note_bypass("the host was out of memory during a lookup");
 }
 
-// Returned in two registers.
+// What dlsym.S should do. Returned in two registers.
 struct Route {
   void* answer;
-  Dlsym pass_to;  // If not null, dlsym jumps here instead, with its arguments and its caller.
+  Dlsym pass_to;  // If not null, it jumps here instead, with its arguments and its caller.
 };
 
-// Called by the dlsym in dlsym.S, also before this library's constructors and sanitizers have run.
+// Also runs before this library's constructors and sanitizers have.
 extern "C" GPUMEM_UNSANITIZED Route gpumem_route_dlsym(void* handle, const char* symbol,
                                                        const void* caller) {
-  if (handle != RTLD_NEXT && symbol != nullptr && begins(symbol, "cu")) {
-    if (const Hook* hook = hook_exported_as(symbol))
+  if (symbol != nullptr && looks_like_driver_function(symbol)) {
+    if (const Hook* hook = prepare_lookup(handle, symbol)) {
       return {look_up(*hook, handle, caller), nullptr};
+    }
   }
   return {nullptr, next_dlsym()};
+}
+
+// Another namespace has no preloads, so gpumem cannot tell what is loaded or called there. The
+// driver opens some of its own parts in this way.
+extern "C" Route gpumem_route_dlmopen(Lmid_t space, const char* /*path*/, const void* caller) {
+  if (space != LM_ID_BASE && !is_in_libcuda(caller)) {
+    note_bypass("the program opened a library in another namespace, with dlmopen");
+  }
+  return {nullptr, reinterpret_cast<Dlsym>(next_dlsym()(RTLD_NEXT, "dlmopen"))};
 }
 
 }  // namespace gpumem

@@ -1,6 +1,5 @@
 #include "shim/process.h"
 
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -9,6 +8,7 @@
 #include "core/base/output.h"
 #include "core/base/profiler.h"
 #include "core/report/destination.h"
+#include "core/runtime/bypass.h"
 #include "core/runtime/runtime.h"
 #include "shim/libcuda.h"
 
@@ -20,6 +20,7 @@ constinit std::mutex start_mutex;
 constinit const Settings* settings = nullptr;
 constinit std::atomic<bool> stands_aside{false};
 constinit Runtime* parents_runtime = nullptr;
+constinit std::atomic<const char*> earlier_bypass{nullptr};
 
 // It checks each access against the driver's allocations, so a pool would hide overruns from it.
 bool under_compute_sanitizer() {
@@ -63,6 +64,10 @@ bool start_if_driver_is_ready() {
   if (found.cuDeviceGetCount == nullptr || found.cuDeviceGetCount(&devices) != CUDA_SUCCESS) {
     return false;
   }
+  // From here on no hook needs the loader.
+  for (Hook* hook : hooks()) {
+    if (hook->address != nullptr) hook->next = find_next(hook->symbol.data());
+  }
   std::optional<Unwinder> unwinder;
   if (settings->backtrace) unwinder.emplace();
   connect_profiler();
@@ -73,6 +78,7 @@ bool start_if_driver_is_ready() {
   auto* started = new Runtime(*settings, unwinder);
   pthread_atfork(nullptr, nullptr, stand_aside_in_child);
   active_runtime = started;
+  if (const char* why = earlier_bypass) stop_pooling(why);
   return true;
 }
 
@@ -93,6 +99,18 @@ bool start_if_driver_is_ready() {
 }
 
 }  // namespace
+
+// The start stores the runtime and then reads the cause, and this does the reverse, so at least one
+// of them sees both.
+void note_bypass(const char* why) {
+  const char* none = nullptr;
+  earlier_bypass.compare_exchange_strong(none, why);
+  try {
+    if (active_runtime != nullptr) stop_pooling(why);
+  } catch (const std::exception&) {
+    write_to_stderr("gpumem: the host is out of memory\n");
+  }
+}
 
 std::optional<CUresult> call_before_start(const Hook& hook, Forward forward) {
   if (stands_aside) return forward();

@@ -12,4 +12,8 @@ namespace gpumem {
 // or nothing if the runtime has started and should handle it.
 std::optional<CUresult> call_before_start(const Hook& hook, Forward forward);
 
+// Some calls reach the driver unseen, so pooling stops: now, or at the start if that is still to
+// come. `why` must last as long as the process.
+void note_bypass(const char* why);
+
 }  // namespace gpumem

@@ -1,0 +1,69 @@
+#include "shim/thunks.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <string>
+
+#include "shim/libcuda.h"
+#include "shim/process.h"
+
+extern "C" [[gnu::visibility("hidden")]] char gpumem_thunks[];  // In thunk_code.S.
+
+namespace gpumem {
+namespace {
+
+// What one thunk stands for. `function` is stored last, before the thunk is handed out.
+struct Thunk {
+  std::atomic<void*> function{nullptr};
+  void* hook = nullptr;
+  std::atomic<const std::string*> unreported{nullptr};  // Never deleted: callers may race.
+};
+
+constinit std::array<Thunk, GPUMEM_THUNK_COUNT> thunks;
+constinit std::atomic<size_t> thunks_taken{0};
+
+void* thunk_code(size_t index) { return gpumem_thunks + index * GPUMEM_THUNK_BYTES; }
+
+void* new_thunk(void* function, void* hook, const std::string* why) {
+  const size_t index = thunks_taken++;
+  if (index >= thunks.size()) {
+    note_bypass("the driver has too many functions that gpumem does not know");
+    return function;
+  }
+  thunks[index].hook = hook;
+  thunks[index].unreported = why;
+  thunks[index].function = function;
+  return thunk_code(index);
+}
+
+}  // namespace
+
+void* thunk_for_unknown(std::string_view description, void* function) {
+  // Each copy of cudart in the process asks again.
+  const size_t taken = std::min(thunks_taken.load(), thunks.size());
+  for (size_t index = 0; index < taken; ++index) {
+    if (thunks[index].function == function && thunks[index].hook == nullptr) {
+      return thunk_code(index);
+    }
+  }
+  return new_thunk(function, nullptr,
+                   new std::string("the program called " + std::string(description) +
+                                   ", which gpumem does not know"));
+}
+
+void* thunk_for_hook(void* hook, void* function) { return new_thunk(function, hook, nullptr); }
+
+// Called by every thunk, with its own address. Returns where it should jump.
+extern "C" void* gpumem_route_thunk(const char* code, const void* caller) {
+  Thunk& thunk = thunks[(code - gpumem_thunks) / GPUMEM_THUNK_BYTES];
+  void* function = thunk.function;
+  if (thunk.hook != nullptr) return is_behind_hooks(caller) ? function : thunk.hook;
+  if (const std::string* why = thunk.unreported) {
+    note_bypass(why->c_str());
+    thunk.unreported = nullptr;  // Only now, so that no other thread's call overtakes.
+  }
+  return function;
+}
+
+}  // namespace gpumem
