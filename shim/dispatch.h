@@ -16,7 +16,7 @@ namespace gpumem {
 template <typename... Args>
 class ProgramCall {
  public:
-  // The lookup takes the loader's lock, so it comes before any of gpumem's.
+  // Before the start the lookup may take the loader's lock, so it comes before any of gpumem's.
   explicit ProgramCall(Hook& hook, Args... args) : hook_(hook), args_(args...) {
     if (hook.next.load(std::memory_order_relaxed) == nullptr) [[unlikely]] {
       hook.next = find_next(hook.symbol.data());

@@ -13,7 +13,7 @@ struct Hook {
   int version;
   bool per_thread;
   void* (*address)();                // Null for a harmless function, which is not hooked.
-  std::atomic<void*> next{nullptr};  // Found on first use.
+  std::atomic<void*> next{nullptr};  // Found at the start, or by an earlier call.
 };
 
 std::span<Hook* const> hooks();

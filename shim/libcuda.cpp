@@ -7,6 +7,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "shim/process.h"
@@ -16,13 +17,19 @@ namespace {
 
 constexpr const char* kLibcuda = "libcuda.so.1";
 
+// A library behind gpumem that stands in front of dlsym, or of the driver's `symbols`.
+struct Wrapper {
+  Extent extent;
+  std::set<std::string_view> symbols;
+};
+
 // The loaded driver. It is made once, under `attach_mutex`, and then never changed or deleted.
 struct Libcuda {
   void* handle;
   LoadedObject object;
   LoadedObject gpumem;
   DriverExports exports;
-  std::vector<LoadedObject> wrappers;  // Of the driver's functions or of dlsym, behind gpumem.
+  std::vector<Wrapper> wrappers;
 };
 
 // The loader holds its own lock while it calls gpumem, so it must not be called under this one.
@@ -48,19 +55,26 @@ void* quiet_dlsym(void* handle, const char* symbol, Dlsym look_up = next_dlsym()
   return found;
 }
 
-bool any_contains(const std::vector<LoadedObject>& objects, const void* address) {
-  return std::ranges::any_of(objects, [&](const auto& each) { return each.contains(address); });
+const Wrapper* wrapper_at(const Libcuda& libcuda, const void* address) {
+  const auto found = std::ranges::find_if(
+      libcuda.wrappers, [&](const Wrapper& each) { return each.extent.contains(address); });
+  return found == libcuda.wrappers.end() ? nullptr : &*found;
 }
 
-bool defines_any_of(const LoadedObject& object, const DriverExports& exports) {
-  return std::ranges::any_of(object.symbols(), [&](const Elf64_Sym& symbol) {
-    return object.address_of(symbol) != nullptr && exports.contains(object.name_of(symbol));
-  });
+std::set<std::string_view> also_defined_in(const LoadedObject& object,
+                                           const DriverExports& exports) {
+  std::set<std::string_view> symbols;
+  for (const Elf64_Sym& symbol : object.symbols()) {
+    if (object.address_of(symbol) == nullptr) continue;
+    const auto found = exports.find(object.name_of(symbol));
+    if (found != exports.end()) symbols.insert(found->first);
+  }
+  return symbols;
 }
 
 // The loader only names the first wrapper of each function. That one may pass its calls to any
 // later one. No wrapper's code runs here, since the driver's constructors may not have run yet.
-std::vector<LoadedObject> find_wrappers(const Libcuda& libcuda) {
+std::vector<Wrapper> find_wrappers(const Libcuda& libcuda) {
   const Dlsym glibc = glibc_dlsym();
   std::vector<const void*> first;
   if (next_dlsym() != glibc) first.push_back(reinterpret_cast<const void*>(next_dlsym()));
@@ -68,13 +82,13 @@ std::vector<LoadedObject> find_wrappers(const Libcuda& libcuda) {
     void* next = quiet_dlsym(RTLD_NEXT, symbol.data(), glibc);
     if (next != nullptr && next != function.own) first.push_back(next);
   }
-  std::vector<LoadedObject> wrappers;
+  std::vector<Wrapper> wrappers;
   LoadedObject::for_each([&](const LoadedObject& object) {
-    if (object.soname() == kLibcuda) return;
-    if (std::ranges::any_of(first, [&](const void* each) { return object.contains(each); }) ||
-        (!wrappers.empty() && defines_any_of(object, libcuda.exports))) {
-      wrappers.push_back(object);
-    }
+    const bool is_first =
+        std::ranges::any_of(first, [&](const void* each) { return object.contains(each); });
+    if ((!is_first && wrappers.empty()) || object.soname() == kLibcuda) return;
+    Wrapper wrapper{object.extent(), also_defined_in(object, libcuda.exports)};
+    if (is_first || !wrapper.symbols.empty()) wrappers.push_back(std::move(wrapper));
   });
   return wrappers;
 }
@@ -172,7 +186,14 @@ bool is_in_libcuda(const void* address) {
 bool is_behind_hooks(const void* address) {
   const Libcuda* libcuda = attached;
   return libcuda != nullptr &&
-         (libcuda->gpumem.contains(address) || any_contains(libcuda->wrappers, address));
+         (libcuda->gpumem.contains(address) || wrapper_at(*libcuda, address) != nullptr);
+}
+
+bool is_wrapper_of(std::string_view symbol, const void* address) {
+  const Libcuda* libcuda = attached;
+  const Wrapper* wrapper = libcuda == nullptr ? nullptr : wrapper_at(*libcuda, address);
+  return wrapper != nullptr && (wrapper->symbols.contains(symbol) ||
+                                wrapper->extent.contains(reinterpret_cast<void*>(next_dlsym())));
 }
 
 bool searches_libcuda(void* handle) {
@@ -200,7 +221,7 @@ void* find_next(const char* symbol) {
   // Where the driver is not in the global scope, a wrapper was never called and may not work.
   if (!searches_libcuda(RTLD_NEXT)) return own;
   void* wrapper = quiet_dlsym(RTLD_NEXT, symbol);
-  return any_contains(libcuda->wrappers, wrapper) ? wrapper : own;
+  return wrapper_at(*libcuda, wrapper) != nullptr ? wrapper : own;
 }
 
 CUresult missing_function_error() {

@@ -31,6 +31,8 @@ const DriverExport* find_export(std::string_view symbol);
 bool is_in_libcuda(const void* address);
 // Whether the code is gpumem's, or that of another preload to which gpumem may pass its calls.
 bool is_behind_hooks(const void* address);
+// Whether the code is that of such a preload, and it may wrap this very function.
+bool is_wrapper_of(std::string_view symbol, const void* address);
 
 // Whether a lookup with this handle searches the driver.
 bool searches_libcuda(void* handle);

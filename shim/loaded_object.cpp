@@ -54,6 +54,16 @@ bool LoadedObject::contains(const void* address) const {
   return segment_at(reinterpret_cast<uintptr_t>(address), PT_LOAD) != nullptr;
 }
 
+Extent LoadedObject::extent() const {
+  Extent whole;
+  for (const Elf64_Phdr& segment : segments_) {
+    if (segment.p_type != PT_LOAD) continue;
+    whole.begin = std::min(whole.begin, base_ + segment.p_vaddr);
+    whole.end = std::max(whole.end, base_ + segment.p_vaddr + segment.p_memsz);
+  }
+  return whole;
+}
+
 uint64_t LoadedObject::dynamic_value(int64_t tag) const {
   for (const Elf64_Phdr& segment : segments_) {
     if (segment.p_type != PT_DYNAMIC) continue;

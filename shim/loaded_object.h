@@ -12,6 +12,17 @@
 
 namespace gpumem {
 
+// The addresses that an object takes up. Unlike a LoadedObject, it may outlive the object.
+struct Extent {
+  uintptr_t begin = UINTPTR_MAX;
+  uintptr_t end = 0;
+
+  bool contains(const void* address) const {
+    return reinterpret_cast<uintptr_t>(address) >= begin &&
+           reinterpret_cast<uintptr_t>(address) < end;
+  }
+};
+
 // A view of one loaded ELF object, valid while that stays loaded. Nothing here changes what
 // dlerror() returns or waits for a library's constructors. It has no lock: callers that write must
 // exclude each other.
@@ -22,6 +33,7 @@ class LoadedObject {
   static std::optional<LoadedObject> containing(const void* address);
 
   bool contains(const void* address) const;
+  Extent extent() const;
   const char* path() const { return path_; }  // Empty for the program itself.
   std::string_view soname() const;
 

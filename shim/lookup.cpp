@@ -54,7 +54,7 @@ void* look_up(const Hook& hook, void* handle, const void* caller) {
       return none;
     }
   } else if (const DriverExport* function = find_export(symbol);
-             function != nullptr && !is_behind_hooks(caller) &&
+             function != nullptr && !is_wrapper_of(symbol, caller) &&
              (found == function->redirected || found == find_in_libcuda(symbol))) {
     found = hook.address();
   }
