@@ -48,15 +48,19 @@ TEST(Lookup, BothKindsOfLookupGiveEachHook) {
   });
 }
 
-TEST(Lookup, OtherVersionsAndNamesPassThrough) {
+TEST(Lookup, OtherVersionsAndNamesGetNoHook) {
   NEEDS_SIMULATOR();
   bare_scenario({}, [] {
     load_driver();
     REQUIRE(is_gpumems(cu.find("cuMemAlloc", 13000)));
-    for (void* other : {cu.find("cuMemAlloc", 2000), cu.find("cuMemAlloc", 99000),
-                        cu.find("cuEventDestroy", 13000), dlsym(cu.library, "cuMemAlloc")}) {
+    for (void* other : {cu.find("cuMemAlloc", 2000), cu.find("cuEventDestroy", 13000),
+                        dlsym(cu.library, "cuMemAlloc")}) {
       REQUIRE(other != nullptr && !is_gpumems(other));
     }
+    // A version that the table lacks gets one thunk, however it is found.
+    void* unknown = cu.find("cuMemAlloc", 99000);
+    REQUIRE(is_gpumems(unknown) && unknown != cu.find("cuMemAlloc", 13000));
+    REQUIRE(unknown == dlsym(cu.library, "cuMemAlloc_v9"));
     REQUIRE(cu.find("cuMemAllocAsync", 11000) == nullptr);
     REQUIRE(dlerror() == nullptr);
     REQUIRE(dlsym(cu.library, "cuNoSuchFunction") == nullptr && dlerror() != nullptr);
