@@ -95,13 +95,14 @@ TEST(Loading, LookingUpAnUnknownFunctionIsNotAUse) {
 }
 
 TEST(Loading, HooksLeaveTheLoaderAlone) {
-  for (const char* command : {"loader_state dlerror", "loader_state lock $P/libcalls_back.so"}) {
+  for (const char* command :
+       {"loader_state dlerror", "loader_state lock $P/libin_constructor.so"}) {
     const Outcome outcome = run_program(command);
     ASSERT_EQ(outcome.status, 0) << command << outcome.errors;
     EXPECT_EQ(outcome.number("/totals/hits"), 198);
   }
   const Outcome wrapped =
-      run_program("loader_state lock $P/libcalls_back.so", "$P/libdlsym_preload.so");
+      run_program("loader_state lock $P/libin_constructor.so", "$P/libdlsym_preload.so");
   EXPECT_EQ(wrapped.status, 0) << wrapped.errors;
 }
 

@@ -23,7 +23,7 @@ static void first_calls() {
   }
 }
 
-extern "C" void while_loading() { std::thread(first_calls).join(); }
+extern "C" void run_in_constructor() { std::thread(first_calls).join(); }
 
 int main(int /*count*/, char** arguments) {
   if (std::strcmp(arguments[1], "lock") == 0) {
