@@ -17,7 +17,8 @@ namespace {
 struct Thunk {
   std::atomic<void*> function{nullptr};
   void* hook = nullptr;
-  std::atomic<const std::string*> unreported{nullptr};  // Never deleted: callers may race.
+  const std::string* why = nullptr;  // For an unknown function. Never deleted.
+  std::atomic<bool> reported{false};
 };
 
 constinit std::array<Thunk, GPUMEM_THUNK_COUNT> thunks;
@@ -32,7 +33,7 @@ void* new_thunk(void* function, void* hook, const std::string* why) {
     return function;
   }
   thunks[index].hook = hook;
-  thunks[index].unreported = why;
+  thunks[index].why = why;
   thunks[index].function = function;
   return thunk_code(index);
 }
@@ -59,9 +60,9 @@ extern "C" void* gpumem_route_thunk(const char* code, const void* caller) {
   Thunk& thunk = thunks[(code - gpumem_thunks) / GPUMEM_THUNK_BYTES];
   void* function = thunk.function;
   if (thunk.hook != nullptr) return is_behind_hooks(caller) ? function : thunk.hook;
-  if (const std::string* why = thunk.unreported) {
-    note_bypass(why->c_str());
-    thunk.unreported = nullptr;  // Only now, so that no other thread's call overtakes.
+  if (!thunk.reported) {
+    note_bypass(thunk.why->c_str());
+    thunk.reported = true;  // Only now, so that no other thread's call overtakes.
   }
   return function;
 }
