@@ -31,6 +31,9 @@ add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-stringop-overfl
 add_compile_options(-Wall -Wextra -Wshadow -ffunction-sections -fdata-sections
                     $<$<CXX_COMPILER_ID:Clang>:-Wthread-safety> $<$<BOOL:${GPUMEM_WERROR}>:-Werror>)
 add_link_options(-Wl,--gc-sections)
+if(GPUMEM_SANITIZE OR CMAKE_BUILD_TYPE STREQUAL Debug)
+  add_compile_definitions(GPUMEM_CHECKED)
+endif()
 if(GPUMEM_SANITIZE)
   # Optimising takes longer than it saves, except for a fuzzer.
   set(CMAKE_CXX_FLAGS_RELEASE -g1)

@@ -1,5 +1,5 @@
 // What include/gpumem.h calls. Their names and types must never change.
-#include "core/base/profiler.h"
+#include "core/os/profiler.h"
 #include "core/runtime/snapshot.h"
 #include "core/runtime/trim.h"
 

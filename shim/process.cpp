@@ -5,8 +5,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "core/base/output.h"
-#include "core/base/profiler.h"
+#include "core/os/output.h"
+#include "core/os/profiler.h"
 #include "core/report/destination.h"
 #include "core/runtime/bypass.h"
 #include "core/runtime/runtime.h"

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <thread>
 
+#include "core/base/lock_order.h"
 #include "core/base/system_calls.h"
 
 #ifdef __clang__
@@ -45,14 +46,17 @@ class Backoff {
 };
 
 // For short sections that make no driver call. It takes one atomic instruction, a mutex two.
+template <Rank kRank>
 class GPUMEM_LOCKING(capability("mutex")) SpinLock {
  public:
   void lock() GPUMEM_LOCKING(acquire_capability()) {
+    HeldRanks::add(kRank);
     if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
       contend();
     }
   }
   void unlock() GPUMEM_LOCKING(release_capability()) {
+    HeldRanks::remove(kRank);
     held_.store(false, std::memory_order_release);
   }
 
@@ -70,9 +74,11 @@ class GPUMEM_LOCKING(capability("mutex")) SpinLock {
 
 // For sections that call the driver. None is held while waiting for the device, so most end sooner
 // than a sleeping thread could be woken.
+template <Rank kRank>
 class GPUMEM_LOCKING(capability("mutex")) Mutex {
  public:
   void lock() GPUMEM_LOCKING(acquire_capability()) {
+    HeldRanks::add(kRank);
 #ifndef __SANITIZE_THREAD__  // It checks the order of locks only when they are taken by lock().
     for (Backoff backoff; backoff.spinning(); backoff.pause()) {
       if (mutex_.try_lock()) return;
@@ -80,7 +86,15 @@ class GPUMEM_LOCKING(capability("mutex")) Mutex {
 #endif
     mutex_.lock();
   }
-  void unlock() GPUMEM_LOCKING(release_capability()) { mutex_.unlock(); }
+  void unlock() GPUMEM_LOCKING(release_capability()) {
+    HeldRanks::remove(kRank);
+    mutex_.unlock();
+  }
+
+  // For a lambda that runs under the lock, which the analysis cannot see.
+  void check_held() const GPUMEM_LOCKING(assert_capability()) {
+    DEBUG_CHECK(HeldRanks::has(kRank));
+  }
 
  private:
   std::mutex mutex_;

@@ -5,14 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/base/address.h"
 #include "core/base/relaxed.h"
 
 namespace gpumem {
 
 class Context;
 class StreamHeap;
-
-using Address = unsigned long long;  // CUdeviceptr.
 
 // A reading of the fence clock. A fence with a stamp at or above a free's stamp covers that free.
 using Stamp = uint64_t;
@@ -66,7 +65,7 @@ struct alignas(64) Block {
   uint8_t device = 0;
   uint8_t pinned_flags = 0;
   Relaxed<bool>
-      marked;  // It was exported or had an attribute set, so it cannot be handed out anew.
+      no_reuse;  // It was exported or had an attribute set, so it cannot be handed out anew.
 
   Address end() const { return address + size; }
 
@@ -74,7 +73,7 @@ struct alignas(64) Block {
   void hand_out(size_t bytes) {
     requested = bytes;
     stamp = 0;
-    marked = false;
+    no_reuse = false;
     live.store(true, std::memory_order_release);
   }
 };

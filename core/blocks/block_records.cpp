@@ -12,7 +12,7 @@ struct Slab {
   Slab* next = nullptr;
 };
 
-constinit SpinLock stock_lock;
+constinit SpinLock<Rank::kLeaf> stock_lock;
 constinit Block* stock GUARDED_BY(stock_lock) = nullptr;
 constinit Slab* slabs GUARDED_BY(stock_lock) = nullptr;  // Keeps them reachable for leak checkers.
 

@@ -77,7 +77,7 @@ class BlockTable {
   static constexpr unsigned kPageBits = 21;  // Blocks that start in one 2 MiB page share a shard.
 
   struct alignas(64) Shard {
-    SpinLock lock;
+    SpinLock<Rank::kLeaf> lock;
     AddressMap blocks GUARDED_BY(lock);
   };
 

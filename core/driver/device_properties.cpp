@@ -16,7 +16,7 @@ DeviceProperties DeviceProperties::of(CUdevice device) {
   std::array<char, 256> name{};
   driver.cuDeviceGetName(name.data(), name.size() - 1, device);
   properties.name = name.data();
-  driver.cuDeviceGetUuid(&properties.uuid, device);
+  driver.cuDeviceGetUuid(reinterpret_cast<CUuuid*>(properties.uuid.data()), device);
   driver.cuDeviceTotalMem(&properties.total_bytes, device);
   properties.pitch_alignment =
       std::max<size_t>(attribute(CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT), 1);
@@ -27,9 +27,9 @@ DeviceProperties DeviceProperties::of(CUdevice device) {
 
 std::string DeviceProperties::uuid_text() const {
   std::string text = "GPU";
-  for (size_t i = 0; i < sizeof uuid.bytes; ++i) {
+  for (size_t i = 0; i < uuid.size(); ++i) {
     if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text += '-';
-    text += fmt::format("{:02x}", static_cast<unsigned char>(uuid.bytes[i]));
+    text += fmt::format("{:02x}", static_cast<unsigned char>(uuid[i]));
   }
   return text;
 }

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "core/driver/driver.h"
+#include "core/os/neighbours.h"
 
 namespace gpumem {
 
@@ -14,7 +15,7 @@ struct DeviceProperties {
 
   CUdevice ordinal = 0;
   std::string name;
-  CUuuid uuid{};
+  CardId uuid{};
   size_t total_bytes = 0;
   size_t pitch_alignment = 1;
   bool has_vmm = false;

@@ -61,7 +61,7 @@ class Captures {
   std::atomic<int> count_{0};
   std::atomic<bool> unseen_{false};
   std::array<Gate, kMostDevices> gates_;
-  Mutex mutex_;
+  Mutex<Rank::kLeaf> mutex_;
   std::vector<Capture> open_ GUARDED_BY(mutex_);
   uint64_t begun_ GUARDED_BY(mutex_) = 0;
 };

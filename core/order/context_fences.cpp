@@ -84,14 +84,14 @@ CUresult ContextFences::skip_wait(Timeline::Use use, Stamp& stamp) {
     return driver.cuCtxWaitEvent(handle(), event);
   };
   GPUMEM_TRY(timeline_.record(use, {barrier, 2}, stamp));
-  order_.skipped_waits.record(timeline_, source_.statistics, stamp);
+  ordering_.skipped_waits.record(timeline_, source_.statistics, stamp);
   return CUDA_SUCCESS;
 }
 
 bool ContextFences::is_idle() {
   // Without context events, all that is known is that nothing was launched since the last wait.
   if (!driver.has_context_events()) {
-    return !no_capture_.closed() && launches_at_last_wait_ == order_.activity.launches();
+    return !no_capture_.closed() && launches_at_last_wait_ == ordering_.activity.launches();
   }
   Stamp stamp = 0;
   const bool recorded = record(Timeline::Use::kPolled, stamp) == CUDA_SUCCESS;
@@ -108,7 +108,7 @@ CUresult ContextFences::synchronize() {
 }
 
 CUresult ContextFences::observe(Forward wait_for_context) {
-  const uint64_t launches = order_.activity.launches();
+  const uint64_t launches = ordering_.activity.launches();
   const size_t freed = driver_frees_.freed();
   const Stamp stamp = fence_clock.advance();
   GPUMEM_TRY(wait_for_context());

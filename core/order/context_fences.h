@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/order/driver_frees.h"
-#include "core/order/order.h"
+#include "core/order/ordering.h"
 #include "core/order/timeline.h"
 
 namespace gpumem {
@@ -10,8 +10,8 @@ namespace gpumem {
 // Each call gives kRefused while a capture is open or the context is going away.
 class ContextFences {
  public:
-  ContextFences(Order& order, CUdevice device, Statistics& statistics)
-      : order_(order), no_capture_(order.captures.gate(device)), source_(statistics) {}
+  ContextFences(Ordering& ordering, CUdevice device, Statistics& statistics)
+      : ordering_(ordering), no_capture_(ordering.captures.gate(device)), source_(statistics) {}
 
   // The object is used again for a later context.
   void open(CUcontext context);
@@ -56,7 +56,7 @@ class ContextFences {
  private:
   CUresult with_event(FunctionRef<CUresult(CUevent)> use);
 
-  Order& order_;
+  Ordering& ordering_;
   Gate& no_capture_;
   EventSource source_;
   Timeline timeline_{source_, 32};
@@ -64,7 +64,7 @@ class ContextFences {
   Relaxed<uint64_t> launches_at_last_wait_;
 
   // Events that nothing is pending on: those whose waits spin, and those whose waits sleep.
-  SpinLock lock_;
+  SpinLock<Rank::kLeaf> lock_;
   std::array<std::vector<CUevent>, 2> spare_events_ GUARDED_BY(lock_);
 };
 

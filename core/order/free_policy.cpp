@@ -16,10 +16,10 @@ Reason FreePolicy::choose() {
   if (mode_ == FreeMode::kAuto) return Reason::kDefault;
   if (mode_ == FreeMode::kSync) return Reason::kSyncRequested;
   if (!driver.has_context_events()) return Reason::kNoContextEvents;
-  order_.activity.note_thread();
+  ordering_.activity.note_thread();
   if (mode_ == FreeMode::kDeferred) return Reason::kDeferredRequested;
   // A barrier orders one context, and another could copy into the block's next use.
-  return order_.skipped_waits.allowed() ? Reason::kEventRequested : Reason::kSeveralContexts;
+  return ordering_.skipped_waits.allowed() ? Reason::kEventRequested : Reason::kSeveralContexts;
 }
 
 CUresult FreePolicy::defer(Stamp& stamp) {
@@ -35,7 +35,7 @@ CUresult FreePolicy::skip_wait(Reason& reason) {
   }));
 
   // Another thread may have made a context since choose(), too early to complete this wait.
-  if (order_.skipped_waits.allowed()) return CUDA_SUCCESS;
+  if (ordering_.skipped_waits.allowed()) return CUDA_SUCCESS;
   reason = Reason::kSeveralContexts;
   return fences_.timeline().wait(stamp);
 }
@@ -44,7 +44,7 @@ CUresult FreePolicy::skip_wait(Reason& reason) {
 // the fence that ended the last one.
 template <typename Record>
 CUresult FreePolicy::keep_pace(const Stamp& stamp, Record record) {
-  if (!order_.activity.has_several_threads() || !Activity::take_step()) return record(false);
+  if (!ordering_.activity.has_several_threads() || !Activity::take_step()) return record(false);
   Stamp checkpoint = 0;
   unsigned steps = 0;
   {

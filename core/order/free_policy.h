@@ -8,8 +8,8 @@ namespace gpumem {
 
 class FreePolicy {
  public:
-  FreePolicy(FreeMode mode, Order& order, ContextFences& fences)
-      : mode_(mode), order_(order), fences_(fences) {}
+  FreePolicy(FreeMode mode, Ordering& ordering, ContextFences& fences)
+      : mode_(mode), ordering_(ordering), fences_(fences) {}
 
   // kEventRequested means skip_wait(), kDeferredRequested means defer(), and the rest mean a wait.
   Reason choose();
@@ -35,10 +35,10 @@ class FreePolicy {
   void note_wait(Duration waited, unsigned steps);
 
   const FreeMode mode_;
-  Order& order_;
+  Ordering& ordering_;
   ContextFences& fences_;
 
-  SpinLock lock_;
+  SpinLock<Rank::kLeaf> lock_;
   Pace pace_ GUARDED_BY(lock_);
 };
 

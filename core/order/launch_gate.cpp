@@ -13,23 +13,23 @@ bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 
 
 }  // namespace
 
-LaunchGate::Seat& LaunchGate::take_seat() {
-  for (Seat& each : seats_) {
-    if (!each.taken.exchange(true)) return *(seat = &each);
+LaunchGate::ThreadFlag& LaunchGate::take_flag() {
+  for (ThreadFlag& each : flags_) {
+    if (!each.taken.exchange(true)) return *(flag = &each);
   }
-  return *(seat = &seats_.emplace_front());
+  return *(flag = &flags_.emplace_front());
 }
 
-void LaunchGate::give_up_seat() {
-  if (seat == nullptr) return;
-  seat->inside = false;  // The thread may have been cancelled in a launch.
-  std::exchange(seat, nullptr)->taken = false;
+void LaunchGate::give_up_flag() {
+  if (flag == nullptr) return;
+  flag->inside = false;  // The thread may have been cancelled in a launch.
+  std::exchange(flag, nullptr)->taken = false;
 }
 
 bool LaunchGate::close(Time deadline) {
   ++closers_;
   if (cheap_ && !membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) return false;
-  for (const Seat& each : seats_) {
+  for (const ThreadFlag& each : flags_) {
     for (Backoff backoff; each.inside; backoff.pause()) {
       if (now() >= deadline) return false;
     }
@@ -41,7 +41,7 @@ void LaunchGate::make_launches_cheap() {
   cheap_ = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
 }
 
-void LaunchGate::wait_to_enter(Seat& own) {
+void LaunchGate::wait_to_enter(ThreadFlag& own) {
   ++waiters_;
   do {
     leave(own);

@@ -15,22 +15,22 @@ namespace gpumem {
 // and whoever closes the gate pays for the ordering with membarrier().
 class LaunchGate {
  public:
-  struct alignas(64) Seat {
+  struct alignas(64) ThreadFlag {
     std::atomic<bool> taken{true};
     std::atomic<bool> inside{false};
   };
 
   // The calling thread's, or null until it takes one.
-  static Seat* own_seat() { return seat; }
-  Seat& take_seat();
-  static void give_up_seat();
+  static ThreadFlag* own_flag() { return flag; }
+  ThreadFlag& take_flag();
+  static void give_up_flag();
 
-  void enter(Seat& own) {
+  void enter(ThreadFlag& own) {
     if (!try_enter(own)) [[unlikely]] {
       wait_to_enter(own);
     }
   }
-  static void leave(Seat& own) { own.inside.store(false, std::memory_order_release); }
+  static void leave(ThreadFlag& own) { own.inside.store(false, std::memory_order_release); }
 
   // Keeps launches out until open(). Returns whether those inside had left by the deadline.
   bool close(Time deadline);
@@ -41,9 +41,9 @@ class LaunchGate {
   void make_launches_cheap();
 
  private:
-  [[gnu::tls_model("initial-exec")]] static inline thread_local Seat* seat = nullptr;
+  [[gnu::tls_model("initial-exec")]] static inline thread_local ThreadFlag* flag = nullptr;
 
-  bool try_enter(Seat& own) {
+  bool try_enter(ThreadFlag& own) {
     if (cheap_) {
       own.inside.store(true, std::memory_order_relaxed);
       std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -52,12 +52,12 @@ class LaunchGate {
     }
     return closers_ == 0;
   }
-  void wait_to_enter(Seat& own);
+  void wait_to_enter(ThreadFlag& own);
 
   std::atomic<bool> cheap_{false};
   std::atomic<int> closers_{0};
   std::atomic<int> waiters_{0};
-  StableList<Seat> seats_;
+  StableList<ThreadFlag> flags_;
 };
 
 }  // namespace gpumem

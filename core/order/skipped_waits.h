@@ -30,7 +30,7 @@ class SkippedWaits {
   void complete() {
     const Stamp latest = latest_;
     if (latest == 0 || context_.load()->retired() >= latest) return;
-    statistics_.load()->waits_paid_later.add();
+    statistics_.load()->waits_made_later.add();
     context_.load()->wait(latest);
   }
 

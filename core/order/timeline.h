@@ -6,8 +6,8 @@
 #include "core/base/gate.h"
 #include "core/base/locks.h"
 #include "core/driver/driver.h"
+#include "core/model/statistics.h"
 #include "core/order/fence_clock.h"
-#include "core/report/statistics.h"
 
 namespace gpumem {
 
@@ -76,7 +76,7 @@ class Timeline {
   EventSource& source_;
   const size_t most_polled_;
   std::atomic<Stamp> retired_{0};
-  Mutex mutex_;
+  Mutex<Rank::kFences> mutex_;
   std::vector<Fence> fences_ GUARDED_BY(mutex_);
   std::vector<CUevent> spare_events_ GUARDED_BY(mutex_);
 };

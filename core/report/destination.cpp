@@ -9,10 +9,10 @@
 #include <cstdlib>
 #include <memory>
 
-#include "core/base/descriptor.h"
-#include "core/base/identity.h"
-#include "core/base/output.h"
 #include "core/base/system_calls.h"
+#include "core/os/descriptor.h"
+#include "core/os/identity.h"
+#include "core/os/output.h"
 
 namespace gpumem {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "core/base/output.h"
+#include "core/os/output.h"
 
 namespace gpumem {
 namespace {

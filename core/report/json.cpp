@@ -9,6 +9,7 @@ using Json = nlohmann::ordered_json;
 
 // Each field is named once, for writing and reading.
 #define FIELD(name) visit(#name, value.name)
+#define COUNTER_FIELD(name) FIELD(name);
 
 template <typename Value, typename Type>
 concept Is = std::is_same_v<std::remove_const_t<Value>, Type>;
@@ -26,9 +27,10 @@ void fields(Is<FreeModeUse> auto& value, auto visit) {
 void fields(Is<PoolingEstimate> auto& value, auto visit) { FIELD(hits), FIELD(allocation_seconds); }
 void fields(Is<MemoryReport> auto& value, auto visit) {
   FIELD(ordinal), FIELD(name), FIELD(uuid), FIELD(total_bytes), FIELD(allocations), FIELD(frees);
-  FIELD(hits), FIELD(misses), FIELD(forwarded), FIELD(failures), FIELD(rescued);
+  FIELD(hits);
+  GPUMEM_COUNTERS(COUNTER_FIELD)
   FIELD(peak_live_bytes), FIELD(peak_held_bytes), FIELD(held_bytes), FIELD(live_blocks);
-  FIELD(live_bytes), FIELD(reset_blocks), FIELD(reset_bytes), FIELD(calls), FIELD(driver);
+  FIELD(live_bytes), FIELD(calls), FIELD(driver);
   FIELD(waits), FIELD(free_modes), FIELD(estimate);
 }
 void fields(Is<Frame> auto& value, auto visit) {
@@ -55,6 +57,7 @@ void fields(Is<Report> auto& value, auto visit) {
       FIELD(sizes);
 }
 
+#undef COUNTER_FIELD
 #undef FIELD
 
 template <typename Value>

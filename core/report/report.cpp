@@ -2,16 +2,17 @@
 
 #include <algorithm>
 
-#include "core/sites/symbolizer.h"
+#include "core/stacks/symbolizer.h"
 
 namespace gpumem {
 
 void MemoryReport::add(const MemoryReport& other) {
   using M = MemoryReport;
+#define GPUMEM_MEMBER(name) &M::name,
   for (const auto field :
-       {&M::allocations, &M::frees, &M::hits, &M::misses, &M::forwarded, &M::failures, &M::rescued,
-        &M::peak_live_bytes, &M::peak_held_bytes, &M::held_bytes, &M::live_blocks, &M::live_bytes,
-        &M::reset_blocks, &M::reset_bytes}) {
+       {GPUMEM_COUNTERS(GPUMEM_MEMBER) & M::allocations, &M::frees, &M::hits, &M::peak_live_bytes,
+        &M::peak_held_bytes, &M::held_bytes, &M::live_blocks, &M::live_bytes}) {
+#undef GPUMEM_MEMBER
     this->*field += other.*field;
   }
   for (const auto& [call, count] : other.calls) calls[call] += count;

@@ -7,7 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "core/sites/call_site.h"
+#include "core/model/call_site.h"
+#include "core/model/statistics.h"
 
 namespace gpumem {
 
@@ -53,18 +54,15 @@ struct MemoryReport {
   uint64_t allocations = 0;
   uint64_t frees = 0;
   uint64_t hits = 0;
-  uint64_t misses = 0;
-  uint64_t forwarded = 0;
-  uint64_t failures = 0;
-  uint64_t rescued = 0;
+#define GPUMEM_COUNTER(name) uint64_t name = 0;
+  GPUMEM_COUNTERS(GPUMEM_COUNTER)
+#undef GPUMEM_COUNTER
 
   uint64_t peak_live_bytes = 0;
   uint64_t peak_held_bytes = 0;
   uint64_t held_bytes = 0;
   uint64_t live_blocks = 0;
   uint64_t live_bytes = 0;
-  uint64_t reset_blocks = 0;
-  uint64_t reset_bytes = 0;
 
   DriverCalls driver;
   Waits waits;

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/report/labels.h"
+#include "core/model/labels.h"
 #include "core/report/report.h"
 
 namespace gpumem {

@@ -158,7 +158,7 @@ CUresult try_free_async(Forward forward, CUdeviceptr address, CUstream stream) {
     return CUDA_SUCCESS;
   }
   if (block->heap == Heap::kBlockCache &&
-      (block->marked || device.idle_bytes() + block->size > device.idle_bound())) {
+      (block->no_reuse || device.idle_bytes() + block->size > device.idle_bound())) {
     return forward_async_free(block, forward, stream);
   }
   return hold_until_fence(block, *heap, stream);

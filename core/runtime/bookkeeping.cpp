@@ -41,7 +41,7 @@ void admit(Block* block, size_t bytes, const Device& device, Context* context) {
   block->device = static_cast<uint8_t>(device.properties.ordinal);
   block->context = context;
   Account& account = account_of(*block);
-  account.ledger.charge(bytes, false);
+  account.usage.charge(bytes, false);
   block->hand_out(bytes);
 }
 
@@ -87,7 +87,7 @@ CUresult forward_allocation(Heap heap, const CUdeviceptr* address, size_t bytes,
 void discharge(const Block& block) {
   Runtime& process = runtime();
   Account& account = account_of(block);
-  account.ledger.release(block.requested, block.heap == Heap::kArena);
+  account.usage.release(block.requested, block.heap == Heap::kArena);
   if (block.heap == Heap::kBlockCache || block.heap == Heap::kPinnedCache) {
     cache_of(block).note_freed(block);
   }
@@ -140,7 +140,7 @@ CUresult free_unknown(Address address, bool already_free, Forward forward) {
 void keep(Block* block) {
   if (is_in_arena(block->heap)) {
     block->heap = Heap::kArenaWhole;
-    runtime().device_of(*block).arena.whole_heap().put(block);
+    runtime().device_of(*block).arena.malloc_heap().put(block);
   } else if (block->heap == Heap::kDriverPool) {
     return_to_driver_pool(block);
   } else {

@@ -1,7 +1,7 @@
 #include "core/runtime/bypass.h"
 
-#include "core/base/output.h"
 #include "core/base/system_calls.h"
+#include "core/os/output.h"
 #include "core/runtime/trim.h"
 
 namespace gpumem {

@@ -5,10 +5,10 @@
 #include <memory>
 #include <vector>
 
-#include "core/heaps/block_cache.h"
-#include "core/heaps/stream_heap.h"
+#include "core/order/closing_streams.h"
 #include "core/order/free_policy.h"
-#include "core/runtime/closing_streams.h"
+#include "core/pools/arena/stream_heap.h"
+#include "core/pools/block_cache.h"
 
 namespace gpumem {
 
@@ -58,7 +58,7 @@ class Context {
   Relaxed<Stamp> eviction_due;
 
  private:
-  Mutex mutex_;
+  Mutex<Rank::kLeaf> mutex_;
   CUstream own_stream_ GUARDED_BY(mutex_) = nullptr;
   std::vector<Context*> peers_ GUARDED_BY(mutex_);
   std::atomic<bool> has_peers_{false};

@@ -50,7 +50,7 @@ size_t Device::pool_idle_bytes() const {
 }
 
 size_t Device::idle_bound() const {
-  const size_t by_default = std::min(2 * account.ledger.peak() + 256 * kMiB, account.total / 10);
+  const size_t by_default = std::min(2 * account.usage.peak() + 256 * kMiB, account.total / 10);
   return max_cached_.value_or(by_default);
 }
 

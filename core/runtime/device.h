@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "core/driver/device_properties.h"
-#include "core/heaps/arena.h"
-#include "core/heaps/driver_pool.h"
-#include "core/heaps/pending_blocks.h"
+#include "core/pools/arena/arena.h"
+#include "core/pools/driver_pool.h"
+#include "core/pools/pending_blocks.h"
 #include "core/runtime/context.h"
 
 namespace gpumem {
@@ -57,7 +57,7 @@ class Device {
   std::atomic<bool> reuse_restricted{false};
 
   // Those that the program has made on this device.
-  Mutex own_pools_mutex;
+  Mutex<Rank::kLeaf> own_pools_mutex;
   std::vector<CUmemoryPool> own_pools GUARDED_BY(own_pools_mutex);
 
   // A trim that could not reach the bound is not tried again at every wait.

@@ -33,7 +33,7 @@ CUresult from_block_cache(Context& context, size_t bytes, CUdeviceptr* address) 
 
 CUresult from_arena(Context& context, size_t bytes, CUdeviceptr* address) {
   Device& device = context.device;
-  StreamHeap& heap = device.arena.whole_heap();
+  StreamHeap& heap = device.arena.malloc_heap();
   const size_t size = round_up(bytes, kAlignment);
   Block* block = heap.take(size);
   if (block == nullptr) drain_pending(device);

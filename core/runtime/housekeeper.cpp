@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "core/base/thread.h"
+#include "core/os/thread.h"
 #include "core/runtime/trim.h"
 
 namespace gpumem {
@@ -22,7 +22,7 @@ void tick(Runtime& process) {
   tidy_pinned(unused_until);
 }
 
-void release_card(const CUuuid& card) {
+void release_card(const CardId& card) {
   for (Device& device : runtime().devices()) {
     if (std::memcmp(&device.properties.uuid, &card, sizeof card) == 0)
       release_for_neighbour(device);
@@ -53,7 +53,7 @@ void Housekeeper::run() {
   bool first_tick = true;
   for (Time next = now() + period; !working_.closed();) {
     try {
-      listener_.serve(next - now(), [&](const CUuuid& card) {
+      listener_.serve(next - now(), [&](const CardId& card) {
         if (const Gate::Pass working{working_}) release_card(card);
       });
       if (now() < next) continue;

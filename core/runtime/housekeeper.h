@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/base/gate.h"
-#include "core/runtime/neighbours.h"
+#include "core/os/neighbours.h"
 
 namespace gpumem {
 

@@ -11,7 +11,7 @@ namespace {
 
 // A new context can have an old one's handle, so none is made until an ended one is forgotten.
 struct Lifecycle {
-  Mutex mutex;
+  Mutex<Rank::kLifecycle> mutex;
   // Of each primary context, by the program and by green contexts. Never more than the driver's own
   // count, so a release above 1 is not the last.
   std::array<int, kMostDevices> retains GUARDED_BY(mutex){};

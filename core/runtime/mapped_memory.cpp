@@ -16,7 +16,7 @@ struct Quota {
 };
 
 struct QuotaHolders {
-  Mutex mutex;
+  Mutex<Rank::kLeaf> mutex;
   std::map<CUmemGenericAllocationHandle, std::shared_ptr<Quota>> by_handle GUARDED_BY(mutex);
   std::map<CUdeviceptr, std::shared_ptr<Quota>> by_address GUARDED_BY(mutex);
 };

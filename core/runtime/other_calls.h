@@ -14,16 +14,16 @@ inline CUresult complete_waits_and_retry(Forward forward) {
 inline CUresult launch_work(Forward launch) {
   Runtime& process = runtime();
   LaunchGate& gate = process.order.activity.launch_gate();
-  LaunchGate::Seat* seat = LaunchGate::own_seat();
-  if (seat == nullptr) [[unlikely]] {
-    seat = &gate.take_seat();
+  LaunchGate::ThreadFlag* flag = LaunchGate::own_flag();
+  if (flag == nullptr) [[unlikely]] {
+    flag = &gate.take_flag();
     process.watch_thread_end();
   }
   process.order.activity.note_launch();
   return retry_on_any_device([&] {
-    gate.enter(*seat);
+    gate.enter(*flag);
     const CUresult result = launch();
-    LaunchGate::leave(*seat);
+    LaunchGate::leave(*flag);
     return result;
   });
 }

@@ -1,7 +1,7 @@
 #include "core/runtime/out_of_memory.h"
 
 #include "core/base/cancellation.h"
-#include "core/runtime/neighbours.h"
+#include "core/os/neighbours.h"
 #include "core/runtime/trim.h"
 
 namespace gpumem {

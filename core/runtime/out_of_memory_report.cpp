@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "core/base/output.h"
 #include "core/base/text.h"
-#include "core/sites/symbolizer.h"
+#include "core/os/output.h"
+#include "core/stacks/symbolizer.h"
 
 namespace gpumem {
 namespace {
@@ -16,7 +16,7 @@ std::string largest_holders(const Device& device) {
   std::string text;
   if (process.recorder != nullptr && process.recorder->has_sites()) {
     std::vector<CallSite> sites =
-        leading_sites(process.recorder->holders_on(device.properties.ordinal));
+        top_sites(process.recorder->holders_on(device.properties.ordinal));
     with_symbolizer([&](Symbolizer& symbolizer) {
       for (CallSite& site : sites) symbolizer.resolve(site.stack);
     });
@@ -54,7 +54,7 @@ void explain_out_of_memory(Context& context, Call call, size_t bytes) {
   size_t free = 0;
   size_t total = 0;
   driver.cuMemGetInfo(&free, &total);
-  const size_t live = device.account.ledger.total().live;
+  const size_t live = device.account.usage.total().live;
   const size_t held = device.account.held;
   const std::string limit = bytes > device.quota_left() ? fmt::format(", past GPUMEM_LIMIT of {}",
                                                                       readable_bytes(*device.limit))

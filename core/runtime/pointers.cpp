@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "core/base/output.h"
+#include "core/os/output.h"
 #include "core/runtime/out_of_memory.h"
 
 namespace gpumem {
@@ -21,7 +21,7 @@ struct Description {
   Address base = 0;
   size_t size = 0;
   uint64_t id = 0;
-  bool marked = false;
+  bool no_reuse = false;
   Device* device = nullptr;
   CUcontext context = nullptr;
 };
@@ -37,13 +37,13 @@ Description describe(Address address, std::optional<bool> mark = std::nullopt) {
     } else {
       if (block.stamp == 0) block.stamp = next_buffer_id++;
       // What the driver knows of a block cannot be undone; an arena block's mark is only gpumem's.
-      if (mark && (*mark || is_in_arena(block.heap))) block.marked = *mark;
+      if (mark && (*mark || is_in_arena(block.heap))) block.no_reuse = *mark;
       found = {State::kLive,
                block.heap,
                block.address,
                block.requested,
                block.stamp,
-               block.marked,
+               block.no_reuse,
                &process.device_of(block)};
       if (!outlives_context(block.heap)) found.context = block.context->handle();
     }
@@ -75,7 +75,7 @@ void correct(const Description& block, CUpointer_attribute attribute, void* valu
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
       return store(value, block.heap == Heap::kArena ? block.device->default_pool() : nullptr);
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
-      if (is_in_arena(block.heap)) store<unsigned>(value, block.marked ? 1 : 0);
+      if (is_in_arena(block.heap)) store<unsigned>(value, block.no_reuse ? 1 : 0);
       return;
     default: return;
   }

@@ -44,7 +44,7 @@ CUresult set_pool_attribute(Forward forward, CUmemoryPool pool, CUmemPool_attrib
       device->threshold = *static_cast<const cuuint64_t*>(value);
       device->has_threshold = true;
       break;
-    case CU_MEMPOOL_ATTR_USED_MEM_HIGH: device->account.ledger.reset_arena_peak(); break;
+    case CU_MEMPOOL_ATTR_USED_MEM_HIGH: device->account.usage.reset_arena_peak(); break;
     case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH: device->arena.reset_peak_held(); break;
     case CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES:
     case CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC:
@@ -70,8 +70,8 @@ CUresult get_pool_attribute(Forward forward, CUmemoryPool pool, CUmemPool_attrib
     case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD:
       *static_cast<cuuint64_t*>(value) = device->threshold;  // Not the one that gpumem raised.
       break;
-    case CU_MEMPOOL_ATTR_USED_MEM_CURRENT: add(device->account.ledger.arena().live); break;
-    case CU_MEMPOOL_ATTR_USED_MEM_HIGH: add(device->account.ledger.arena().peak); break;
+    case CU_MEMPOOL_ATTR_USED_MEM_CURRENT: add(device->account.usage.arena().live); break;
+    case CU_MEMPOOL_ATTR_USED_MEM_HIGH: add(device->account.usage.arena().peak); break;
     case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT: add(device->arena.held_bytes()); break;
     case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH: add(device->arena.peak_held_bytes()); break;
     default: break;

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "core/base/output.h"
 #include "core/base/system_calls.h"
-#include "core/base/thread.h"
+#include "core/os/output.h"
+#include "core/os/thread.h"
 #include "core/runtime/recording.h"
 #include "core/runtime/snapshot.h"
 

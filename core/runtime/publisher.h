@@ -3,8 +3,8 @@
 
 #include "core/base/function_ref.h"
 #include "core/base/gate.h"
+#include "core/os/exit_thread.h"
 #include "core/report/destination.h"
-#include "core/runtime/exit_thread.h"
 
 namespace gpumem {
 

@@ -1,6 +1,6 @@
 #include "core/runtime/recording.h"
 
-#include "core/base/output.h"
+#include "core/os/output.h"
 #include "core/runtime/async_memory.h"
 #include "core/runtime/bookkeeping.h"
 #include "core/runtime/out_of_memory_report.h"

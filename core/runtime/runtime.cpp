@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "core/base/output.h"
-#include "core/settings/support.h"
+#include "core/driver/support.h"
+#include "core/os/output.h"
 
 namespace gpumem {
 namespace {
@@ -13,7 +13,7 @@ size_t host_memory() { return static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * get
 void thread_ended(void* /*runtime*/) {
   Runtime* active = active_runtime;
   if (active == nullptr) return;
-  LaunchGate::give_up_seat();
+  LaunchGate::give_up_flag();
   active->streams.thread_ended();
   active->order.captures.thread_ended();
 }

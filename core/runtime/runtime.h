@@ -6,7 +6,7 @@
 #include <array>
 
 #include "core/driver/scopes.h"
-#include "core/record/recorder.h"
+#include "core/observe/recorder.h"
 #include "core/runtime/device.h"
 #include "core/runtime/housekeeper.h"
 #include "core/runtime/publisher.h"
@@ -60,13 +60,13 @@ class Runtime {
     leave_fast_path();
   }
 
-  // Has the calling thread's stream, capture and seat at the launch gate given up when it ends.
+  // Has the calling thread's stream, capture and flag at the launch gate given up when it ends.
   void watch_thread_end() const { pthread_setspecific(thread_key_, this); }
 
   const Settings settings;
   const Time started = now();
   std::atomic<bool> pooling_stopped{false};  // See bypass.h.
-  Order order;
+  Ordering order;
   BlockTable table;
   StreamTable streams;
   Account pinned;
@@ -84,8 +84,8 @@ class Runtime {
   pthread_key_t thread_key_{};
   StableList<Device> devices_;
   std::array<std::atomic<Device*>, kMostDevices> by_ordinal_{};
-  Mutex devices_mutex_;
-  Mutex contexts_mutex_;
+  Mutex<Rank::kDevices> devices_mutex_;
+  Mutex<Rank::kContexts> contexts_mutex_;
   int open_contexts_ GUARDED_BY(contexts_mutex_) = 0;
 };
 

@@ -4,7 +4,7 @@
 
 #include <cerrno>
 
-#include "core/base/identity.h"
+#include "core/os/identity.h"
 #include "core/report/frameworks.h"
 #include "core/settings/table.h"
 
@@ -25,7 +25,7 @@ void read_frees(const Statistics& counters, MemoryReport& memory) {
     (mode == "sync" ? memory.waits.made : memory.waits.skipped) += frees;
   }
   memory.sort_free_modes();
-  memory.waits.paid_later = counters.waits_paid_later.get();
+  memory.waits.paid_later = counters.waits_made_later.get();
   memory.waits.seconds = seconds(counters.waits);
 }
 
@@ -41,23 +41,20 @@ MemoryReport read_account(Account& account, uint64_t stream_allocations, uint64_
     memory.calls[std::string(kCallLabels[i].key)] = count;
     (call <= Call::kCaptured ? memory.allocations : memory.frees) += count;
   }
-  memory.misses = counters.misses.get();
-  memory.forwarded = counters.forwarded.get();
+#define GPUMEM_READ(name) memory.name = counters.name.get();
+  GPUMEM_COUNTERS(GPUMEM_READ)
+#undef GPUMEM_READ
   memory.hits = excess(memory.allocations, memory.misses + memory.forwarded);
-  memory.failures = counters.failures.get();
-  memory.rescued = counters.rescued.get();
 
-  const Ledger::Usage usage = account.ledger.total();
+  const UsageCounter::Usage usage = account.usage.total();
   memory.total_bytes = account.total;
   memory.peak_live_bytes = usage.peak;
   memory.peak_held_bytes = account.peak_held;
   memory.held_bytes = account.held;
   memory.live_bytes = usage.live + counters.abandoned_bytes.get();
   const int64_t live =
-      account.ledger.blocks() + static_cast<int64_t>(stream_allocations - stream_frees);
+      account.usage.blocks() + static_cast<int64_t>(stream_allocations - stream_frees);
   memory.live_blocks = std::max<int64_t>(live, 0) + counters.abandoned_blocks.get();
-  memory.reset_blocks = counters.reset_blocks.get();
-  memory.reset_bytes = counters.reset_bytes.get();
 
   memory.driver = {counters.driver_allocations.calls.get(),
                    seconds(counters.driver_allocations),
@@ -107,7 +104,7 @@ Report take_snapshot(Runtime& process) {
             [](const auto& a, const auto& b) { return a.ordinal < b.ordinal; });
   report.pinned = read_account(process.pinned, 0, 0);
   report.pinned.name = "pinned host memory";
-  if (process.recorder) report.sites = leading_sites(process.recorder->sites());
+  if (process.recorder) report.sites = top_sites(process.recorder->sites());
   // A pool above gpumem frees next to nothing, so next to nothing is used again.
   const MemoryReport all = report.totals();
   if (2 * (all.hits + all.estimate.hits) <= all.allocations) report.notes = notes_on_frameworks();

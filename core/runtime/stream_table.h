@@ -53,7 +53,7 @@ class StreamTable {
   StreamHeap& open(Context& context) REQUIRES(mutex_);
 
   std::array<std::atomic<StreamHeap*>, size_t{1} << kSlotBits> cache_{};
-  Mutex mutex_;
+  Mutex<Rank::kStreams> mutex_;
   std::unordered_map<CUstream, StreamHeap*> by_handle_ GUARDED_BY(mutex_);
   std::map<std::thread::id, std::map<Context*, StreamHeap*>> by_thread_ GUARDED_BY(mutex_);
   std::map<ContextFences*, std::deque<StreamHeap*>> closed_ GUARDED_BY(mutex_);  // Oldest first.

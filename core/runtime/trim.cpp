@@ -39,7 +39,7 @@ void evict(Context& context, BlockCache& cache, Stamp until, Condition wanted) {
 
 // Runs `action`, which may wait for the context, only if nobody could be held up by that.
 bool while_idle(Context& context, Condition idle, Condition action) {
-  Order& order = runtime().order;
+  Ordering& order = runtime().order;
   LaunchGate& launches = order.activity.launch_gate();
   const Gate::Pass alive(context.fences.source().lifetime);
   const Gate::Pass no_capture(context.fences.capture_gate());
@@ -103,7 +103,7 @@ constexpr auto kAlways = [] { return true; };
 
 size_t pinned_idle_bound() {
   const Account& pinned = runtime().pinned;
-  return std::min(2 * pinned.ledger.peak() + 64 * kMiB, pinned.total / 20);
+  return std::min(2 * pinned.usage.peak() + 64 * kMiB, pinned.total / 20);
 }
 
 void evict_after_wait(Context& context) {

@@ -85,8 +85,8 @@ CUresult free_for(Reason& reason, Block* block) {
   Context& context = *block->context;
   Device& device = context.device;
   const size_t bound = device.idle_bound();
-  if (is_whole_allocation(*block) && (block->marked || block->size > bound)) {
-    reason = block->marked ? Reason::kMarkedBlock : Reason::kAtBound;
+  if (is_whole_allocation(*block) && (block->no_reuse || block->size > bound)) {
+    reason = block->no_reuse ? Reason::kNoReuse : Reason::kAtBound;
     return free_through_driver(block);
   }
   if (runtime().order.captures.may_forbid_caller()) {
@@ -121,7 +121,7 @@ CUresult free_for(Reason& reason, Block* block) {
 // for other cards is not known, so this does.
 CUresult wait_and_keep_pinned(Block* block) {
   Context& context = *block->context;
-  if (block->marked || block->size > pinned_idle_bound() ||
+  if (block->no_reuse || block->size > pinned_idle_bound() ||
       runtime().order.captures.may_forbid_caller())
     return free_through_driver(block);
   const CUresult result = wait_for_users(*block);

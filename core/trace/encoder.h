@@ -1,7 +1,7 @@
 // Turns records into the frames of a trace. Not thread-safe.
 #pragma once
 
-#include "core/sites/call_site.h"
+#include "core/model/call_site.h"
 #include "core/trace/format.h"
 
 namespace gpumem {

@@ -1,7 +1,7 @@
 #include "core/trace/writer.h"
 
-#include "core/base/output.h"
 #include "core/base/units.h"
+#include "core/os/output.h"
 
 namespace gpumem {
 namespace {

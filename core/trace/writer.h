@@ -1,7 +1,7 @@
 // A trace on its way to disk. Whatever goes wrong stops the trace with one warning, and no more.
 #pragma once
 
-#include "core/base/descriptor.h"
+#include "core/os/descriptor.h"
 #include "core/trace/encoder.h"
 
 namespace gpumem {

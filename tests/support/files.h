@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/base/output.h"
+#include "core/os/output.h"
 #include "tools/cli/scratch.h"
 
 namespace gpumem::test {

@@ -4,8 +4,8 @@
 #include <random>
 
 #include "core/blocks/free_ranges.h"
-#include "core/blocks/ledger.h"
-#include "core/heaps/size_classes.h"
+#include "core/blocks/usage_counter.h"
+#include "core/pools/size_classes.h"
 
 namespace gpumem::test {
 namespace {
@@ -72,20 +72,20 @@ TEST(FreeRanges, LargeOldRangeStaysApartUntilJoined) {
   EXPECT_EQ(ranges.starting_at(kBase)->size, kGiB + kMiB);
 }
 
-TEST(Ledger, PeakIsExactAlthoughStreamsKeepCredit) {
-  Ledger ledger;
-  SpinLock lock;
-  Ledger::Credit credit{&lock};
-  ledger.charge(100, true);
-  credit.bytes = 100;
-  credit.listed = true;
-  ledger.list(&credit);
-  ledger.charge(60, false);
-  EXPECT_EQ(ledger.peak(), 100);
-  EXPECT_EQ(credit.bytes, 0);
-  ledger.charge(70, true);
-  EXPECT_EQ(ledger.total().peak, 130);
-  EXPECT_EQ(ledger.arena().live, 70);
+TEST(UsageCounter, PeakIsExactAlthoughStreamsKeepSlack) {
+  UsageCounter counter;
+  SpinLock<Rank::kFreeLists> lock;
+  UsageCounter::Slack slack{&lock};
+  counter.charge(100, true);
+  slack.bytes = 100;
+  slack.listed = true;
+  counter.list(&slack);
+  counter.charge(60, false);
+  EXPECT_EQ(counter.peak(), 100);
+  EXPECT_EQ(slack.bytes, 0);
+  counter.charge(70, true);
+  EXPECT_EQ(counter.total().peak, 130);
+  EXPECT_EQ(counter.arena().live, 70);
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 
 #include "core/base/text.h"
 #include "core/base/units.h"
-#include "core/sites/site_ledger.h"
+#include "core/stacks/site_counters.h"
 #include "core/trace/encoder.h"
 #include "tests/support/files.h"
 #include "tools/analysis/analysis.h"
@@ -146,9 +146,9 @@ TEST(Merge, JoinsDevicesByUuidAndNamesTheOutlierAmongAThousand) {
             "Outliers in peak live bytes (median 1.00 GiB): rank 617 has 9.00 GiB.");
 }
 
-TEST(SiteLedger, AgreesWithCopyingEverySiteAtEachPeak) {
+TEST(SiteCounters, AgreesWithCopyingEverySiteAtEachPeak) {
   std::mt19937 random(1);
-  SiteLedger ledger;
+  SiteCounters counter;
   std::vector<std::pair<uint32_t, uint64_t>> blocks;
   std::array<uint64_t, 8> live{};
   std::array<uint64_t, 8> at_peak{};
@@ -158,17 +158,17 @@ TEST(SiteLedger, AgreesWithCopyingEverySiteAtEachPeak) {
   for (int step = 0; step < 5000; ++step) {
     if (blocks.empty() || random() % 2 == 0) {
       const auto [site, bytes] = blocks.emplace_back(random() % live.size(), 1 + random() % 1000);
-      ledger.allocate(site, bytes);
+      counter.allocate(site, bytes);
       live[site] += bytes;
     } else {
       std::swap(blocks[random() % blocks.size()], blocks.back());
-      ledger.free(blocks.back().first, blocks.back().second);
+      counter.free(blocks.back().first, blocks.back().second);
       live[blocks.back().first] -= blocks.back().second;
       blocks.pop_back();
     }
     if (sum(live) > sum(at_peak)) at_peak = live;
-    for (uint32_t site = 0; site < ledger.size(); ++site)
-      ASSERT_EQ(ledger.usage(site).bytes_at_peak, at_peak[site]);
+    for (uint32_t site = 0; site < counter.size(); ++site)
+      ASSERT_EQ(counter.usage(site).bytes_at_peak, at_peak[site]);
   }
 }
 

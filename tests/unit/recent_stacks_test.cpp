@@ -1,12 +1,12 @@
 // A stack that is recognised without unwinding must be the one that unwinding would have given.
-#include "core/record/recent_stacks.h"
+#include "core/observe/recent_stacks.h"
 
 #include <alloca.h>
 #include <gtest/gtest.h>
 
 #include <random>
 
-#include "core/record/site_table.h"
+#include "core/observe/site_table.h"
 
 namespace gpumem::test {
 namespace {

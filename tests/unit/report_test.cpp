@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "core/base/identity.h"
+#include "core/model/labels.h"
+#include "core/os/identity.h"
 #include "core/report/destination.h"
-#include "core/report/labels.h"
 #include "tests/support/files.h"
 
 namespace gpumem::test {

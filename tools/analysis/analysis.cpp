@@ -7,7 +7,7 @@
 #include <numeric>
 
 #include "core/base/text.h"
-#include "core/sites/site_ledger.h"
+#include "core/stacks/site_counters.h"
 #include "tools/analysis/live_blocks.h"
 
 namespace gpumem {
@@ -53,7 +53,7 @@ class Analysis {
   const Source& source_;
   std::optional<Window> window_;
   std::map<uint32_t, Memory> memories_;
-  SiteLedger sites_;
+  SiteCounters sites_;
   std::vector<uint64_t> growth_;  // Wraps around, and is read as signed.
   std::array<uint64_t, 64> sizes_{};
   std::vector<Mark> marks_;

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/sites/symbolizer.h"
+#include "core/stacks/symbolizer.h"
 #include "tools/analysis/live_blocks.h"
 
 namespace gpumem {

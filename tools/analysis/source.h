@@ -8,7 +8,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "core/sites/call_site.h"
+#include "core/model/call_site.h"
 #include "core/trace/format.h"
 
 namespace gpumem {

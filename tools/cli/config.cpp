@@ -1,7 +1,7 @@
 // gpumem config
 #include <cstdio>
 
-#include "core/base/output.h"
+#include "core/os/output.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/installation.h"
 #include "tools/cli/setting_flags.h"

@@ -5,9 +5,9 @@
 
 #include <filesystem>
 
-#include "core/base/output.h"
 #include "core/base/text.h"
 #include "core/base/time.h"
+#include "core/os/output.h"
 #include "tools/cli/failure.h"
 
 namespace gpumem {

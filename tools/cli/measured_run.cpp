@@ -1,6 +1,6 @@
 #include "tools/cli/measured_run.h"
 
-#include "core/base/output.h"
+#include "core/os/output.h"
 #include "core/settings/table.h"
 #include "tools/cli/failure.h"
 #include "tools/cli/input.h"

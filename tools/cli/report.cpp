@@ -1,8 +1,8 @@
 // gpumem report
 #include <unistd.h>
 
-#include "core/base/output.h"
 #include "core/base/text.h"
+#include "core/os/output.h"
 #include "core/settings/values.h"
 #include "tools/analysis/analysis.h"
 #include "tools/analysis/exports.h"

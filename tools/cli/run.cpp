@@ -3,8 +3,8 @@
 
 #include <thread>
 
-#include "core/base/identity.h"
-#include "core/base/output.h"
+#include "core/os/identity.h"
+#include "core/os/output.h"
 #include "core/report/destination.h"
 #include "tools/cli/child.h"
 #include "tools/cli/commands.h"

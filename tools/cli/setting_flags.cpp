@@ -4,8 +4,8 @@
 
 #include <cstdlib>
 
-#include "core/base/output.h"
 #include "core/base/text.h"
+#include "core/os/output.h"
 #include "core/settings/table.h"
 #include "tools/cli/failure.h"
 

@@ -10,7 +10,7 @@
 #include <csignal>
 #include <system_error>
 
-#include "core/base/output.h"
+#include "core/os/output.h"
 #include "tools/cli/child.h"
 #include "tools/cli/failure.h"
 
@@ -27,22 +27,22 @@ pid_t fork_dependant() {
 
 // A signal does not say whether it went to this process alone or to its whole group or job, and a
 // program may take a second one for "quit at once". So an idle process of the group is asked.
-class Witness {
+class SignalSentinel {
  public:
-  Witness() {
+  SignalSentinel() {
     std::array<int, 2> ends{};
     socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data());
     if ((pid_ = fork_dependant()) == 0) answer_on(ends[1]);
     close(ends[1]);
     socket_ = ends[0];
   }
-  ~Witness() {
+  ~SignalSentinel() {
     kill(pid_, SIGKILL);
     waitpid(pid_, nullptr, 0);
     close(socket_);
   }
-  Witness(const Witness&) = delete;
-  Witness& operator=(const Witness&) = delete;
+  SignalSentinel(const SignalSentinel&) = delete;
+  SignalSentinel& operator=(const SignalSentinel&) = delete;
 
   bool also_got(int number) const {
     int got = 0;
@@ -93,7 +93,7 @@ int supervise(const std::vector<std::string>& program) {
       _exit(failure.status());
     }
   }
-  const Witness witness;
+  const SignalSentinel witness;
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     siginfo_t signal{};

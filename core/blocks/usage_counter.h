@@ -1,0 +1,61 @@
+// Live bytes and their exact peak, without a shared counter on the async fast path.
+#pragma once
+
+#include <vector>
+
+#include "core/base/locks.h"
+#include "core/base/relaxed.h"
+
+namespace gpumem {
+
+// A stream does not report the bytes that it frees. It keeps them as slack, and takes its next
+// allocations out of that. The counter still counts slack as live, and flushes it before it accepts
+// a new peak or is read.
+//
+// Invariant: `charged` is the live bytes plus all streams' slack. lock_ guards all but the peak.
+class UsageCounter {
+ public:
+  // Guarded by `lock`, the stream's own, which the usage counter takes while it holds its own.
+  struct Slack {
+    SpinLock<Rank::kFreeLists>* lock = nullptr;
+    size_t bytes = 0;
+    bool listed = false;
+  };
+
+  struct Usage {
+    size_t live = 0;
+    size_t peak = 0;
+  };
+
+  // `in_arena`: the bytes also count as the default pool's. All slack does.
+  // Streams count their own blocks, and pass 0 for `blocks`.
+  void charge(size_t bytes, bool in_arena, int blocks = 1);
+  void release(size_t bytes, bool in_arena);
+
+  // The stream has set `listed`, and no longer holds its lock.
+  void list(Slack* slack);
+
+  Usage total();
+  Usage arena();
+  void reset_arena_peak();
+
+  int64_t blocks() const { return blocks_; }
+  size_t peak() const { return total_.peak; }
+
+ private:
+  struct Gauge {
+    size_t charged = 0;
+    Relaxed<size_t> peak;
+  };
+
+  void flush_one() REQUIRES(lock_);
+  void flush_all() REQUIRES(lock_);
+
+  SpinLock<Rank::kFences> lock_;
+  Relaxed<int64_t> blocks_;
+  Gauge total_;  // Written under lock_.
+  Gauge arena_ GUARDED_BY(lock_);
+  std::vector<Slack*> slack_holders_ GUARDED_BY(lock_);
+};
+
+}  // namespace gpumem

@@ -1,0 +1,75 @@
+// The kinds of call and the reasons for a free mode, with their names.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace gpumem {
+
+// The program's calls. Those up to kCaptured allocate. Their numbers are in traces.
+enum class Call : uint8_t {
+  kMalloc,
+  kMallocPitch,
+  kMallocAsync,
+  kMallocFromPool,
+  kMallocManaged,
+  kMallocHost,
+  kCaptured,
+  kFree,
+  kFreeAsync,
+  kFreeHost,
+};
+
+struct Label {
+  std::string_view key;  // In JSON.
+  std::string_view text;
+};
+
+inline constexpr std::array kCallLabels{
+    Label{"malloc", "cudaMalloc"},
+    Label{"malloc_pitch", "cudaMallocPitch"},
+    Label{"malloc_async", "cudaMallocAsync"},
+    Label{"malloc_from_pool", "cudaMallocFromPoolAsync"},
+    Label{"malloc_managed", "cudaMallocManaged"},
+    Label{"malloc_host", "cudaMallocHost"},
+    Label{"malloc_captured", "captured allocations"},
+    Label{"free", "cudaFree"},
+    Label{"free_async", "cudaFreeAsync"},
+    Label{"free_host", "cudaFreeHost"},
+};
+
+// Why a cudaFree ran as it did.
+enum class Reason : uint8_t {
+  kDefault,
+  kSyncRequested,
+  kEventRequested,
+  kDeferredRequested,
+  kNoContextEvents,
+  kAtBound,
+  kCaptureOpen,
+  kNoReuse,
+  kPoolingStopped,
+  kSeveralContexts,
+};
+
+struct ReasonLabel {
+  std::string_view mode;
+  Label label;
+};
+
+inline constexpr std::array kReasonLabels{
+    ReasonLabel{"sync", {"default", "as on plain CUDA"}},
+    ReasonLabel{"sync", {"sync_requested", "GPUMEM_FREE=sync"}},
+    ReasonLabel{"event", {"event_requested", "GPUMEM_FREE=event"}},
+    ReasonLabel{"deferred", {"deferred_requested", "GPUMEM_FREE=deferred"}},
+    ReasonLabel{"sync", {"no_context_events", "the driver is older than CUDA 12.5"}},
+    ReasonLabel{"sync", {"at_bound", "idle memory had to go back"}},
+    ReasonLabel{"sync", {"capture_open", "a capture was open"}},
+    ReasonLabel{"sync", {"marked_block", "the block was exported or had an attribute"}},
+    ReasonLabel{"sync", {"pooling_stopped", "gpumem had stopped pooling"}},
+    ReasonLabel{"sync", {"several_contexts", "several contexts or devices were in use"}},
+};
+static_assert(kReasonLabels.size() == static_cast<size_t>(Reason::kSeveralContexts) + 1);
+
+}  // namespace gpumem

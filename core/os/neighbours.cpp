@@ -1,0 +1,155 @@
+#include "core/os/neighbours.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <cerrno>
+#include <list>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "core/base/system_calls.h"
+#include "core/os/identity.h"
+
+namespace gpumem {
+namespace {
+
+constexpr Duration kTimeToAnswer = std::chrono::milliseconds(250);
+constexpr Duration kTimeToRelease = std::chrono::seconds(3);
+
+// Nothing if someone else could have made or can enter it.
+std::optional<std::string> private_folder() {
+  const std::string path = fmt::format("/tmp/gpumem-{}", geteuid());
+  mkdir(path.c_str(), 0700);
+  struct stat status {};
+  const bool safe = lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+                    status.st_uid == geteuid() && (status.st_mode & 077) == 0;
+  return safe ? std::optional(path) : std::nullopt;
+}
+
+// The time keeps apart processes that have one pid in different containers.
+const std::string& own_name() {
+  static const auto* name =
+      new std::string(fmt::format("{}-{:x}", getpid(), now().time_since_epoch().count()));
+  return *name;
+}
+
+int new_socket() { return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); }
+
+// For bind and connect.
+template <typename Call>
+bool at_path(Call call, int socket, const std::string& path) {
+  sockaddr_un address{AF_UNIX, {}};
+  path.copy(address.sun_path, sizeof address.sun_path - 1);
+  return call(socket, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+}
+
+// A connection that ends with this object, even if a forked child has a copy of its descriptor.
+class Connection : public Descriptor {
+ public:
+  using Descriptor::Descriptor;
+  ~Connection() { shutdown(get(), SHUT_RDWR); }
+};
+
+// Also clears away the sockets of processes that have died.
+std::list<Connection> connect_to_all(const std::string& folder) {
+  std::list<Connection> connections;
+  const std::unique_ptr<DIR, int (*)(DIR*)> entries(opendir(folder.c_str()), closedir);
+  if (!entries) return connections;
+  while (const dirent* entry = readdir(entries.get())) {
+    if (entry->d_name[0] == '.' || entry->d_name == own_name()) continue;
+    const std::string path = folder + "/" + entry->d_name;
+    if (at_path(connect, connections.emplace_back(new_socket()).get(), path)) continue;
+    if (errno == ECONNREFUSED) unlink(path.c_str());
+    connections.pop_back();
+  }
+  return connections;
+}
+
+int milliseconds_until(Time deadline) {
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - now());
+  return static_cast<int>(std::max<int64_t>(left.count(), 0));
+}
+
+// Whether the process at the other end is seen to be running. It may be in another pid namespace.
+bool peer_is_running(int connection) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+         state_of_process(peer.pid) == ProcessState::kRunning;
+}
+
+// Waits for the hang-ups, and leaves those still to come. True if there was one.
+bool await_hang_ups(std::list<Connection>& waiting, Duration timeout) {
+  const size_t before = waiting.size();
+  for (const Time deadline = now() + timeout; !waiting.empty() && now() < deadline;) {
+    std::vector<pollfd> polled;
+    for (const Connection& each : waiting) polled.push_back({each.get(), POLLIN, 0});
+    if (poll(polled.data(), polled.size(), milliseconds_until(deadline)) <= 0) continue;
+    auto connection = waiting.begin();
+    for (const pollfd& each : polled)
+      connection = each.revents != 0 ? waiting.erase(connection) : std::next(connection);
+  }
+  return waiting.size() < before;
+}
+
+}  // namespace
+
+bool ask_neighbours(const CardId& card) {
+  const OwnSystemCalls own;
+  const std::optional<std::string> folder = private_folder();
+  if (!folder) return false;
+  std::list<Connection> waiting = connect_to_all(*folder);
+  for (const Connection& each : waiting) send(each.get(), &card, sizeof card, MSG_NOSIGNAL);
+  bool answered = await_hang_ups(waiting, kTimeToAnswer);
+  waiting.remove_if([](const Connection& each) { return !peer_is_running(each.get()); });
+  answered |= await_hang_ups(waiting, kTimeToRelease);
+  return answered;
+}
+
+void NeighbourListener::open() {
+  const OwnSystemCalls own;
+  const std::optional<std::string> folder = private_folder();
+  if (!folder) return;
+  connect_to_all(*folder);
+  // Named only once it listens, or another process would take it for a dead one's.
+  const std::string draft = *folder + "/." + own_name();
+  path_ = *folder + "/" + own_name();
+  const int number = socket_.emplace(new_socket()).get();
+  if (!at_path(bind, number, draft) || listen(number, SOMAXCONN) != 0 ||
+      rename(draft.c_str(), path_.c_str()) != 0) {
+    unlink(draft.c_str());
+    socket_.reset();
+  }
+}
+
+void NeighbourListener::serve(Duration timeout, FunctionRef<void(const CardId&)> release) const {
+  pollfd listening{socket_ ? socket_->get() : -1, POLLIN, 0};
+  if (poll(&listening, 1, milliseconds_until(now() + timeout)) <= 0 || socket_->get() < 0) return;
+  const Connection connection(
+      accept4(listening.fd, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (connection.get() < 0) return std::this_thread::sleep_for(timeout);  // Out of descriptors.
+  pollfd request{connection.get(), POLLIN, 0};
+  CardId card{};
+  // The other side may have given up and hung up, as it has if this process was stopped.
+  if (poll(&request, 1, milliseconds_until(now() + kTimeToAnswer)) == 1 &&
+      request.revents == POLLIN && recv(request.fd, &card, sizeof card, 0) == sizeof card) {
+    release(card);
+  }
+}
+
+void NeighbourListener::remove_name() const {
+  const OwnSystemCalls own;
+  if (socket_) unlink(path_.c_str());
+}
+
+void NeighbourListener::close_in_child() const {
+  if (socket_) socket_->close();
+}
+
+}  // namespace gpumem

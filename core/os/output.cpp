@@ -1,0 +1,130 @@
+#include "core/os/output.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <clocale>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <optional>
+
+#include "core/base/system_calls.h"
+#include "core/os/descriptor.h"
+
+namespace gpumem {
+namespace {
+
+constinit bool stderr_remembered = false;
+constinit std::optional<FileId> first_stderr;
+
+bool stderr_is_for_messages() {
+  const std::optional<FileId> current = file_id(STDERR_FILENO);
+  if (!current) return false;
+  if (!stderr_remembered || current == first_stderr) return true;
+  // It was redirected. Accept what looks deliberate: a terminal, 2>&1, or a log.
+  return isatty(STDERR_FILENO) != 0 || current == file_id(STDOUT_FILENO) ||
+         (fcntl(STDERR_FILENO, F_GETFL) & O_APPEND) != 0;
+}
+
+int open_and_write(const std::string& path, int flags, std::string_view text) {
+  const int descriptor = open_for_writing(path, flags);
+  if (descriptor < 0) return errno;
+  const int error = write_without_signals(descriptor, text);
+  return close(descriptor) != 0 && error == 0 ? errno : error;
+}
+
+}  // namespace
+
+bool is_stream_path(const std::string& path) {
+  const OwnSystemCalls own;
+  struct stat status {};
+  return path.starts_with("/proc/") || path.starts_with("/dev/std") ||
+         path.starts_with("/dev/fd/") ||
+         (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode));
+}
+
+int open_for_writing(const std::string& path, int flags) {
+  const NoCancellation no_cancellation;
+  const int descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC | O_NONBLOCK | flags, 0666);
+  if (descriptor >= 0) fcntl(descriptor, F_SETFL, flags & O_APPEND);
+  return descriptor;
+}
+
+std::string contents_of(const std::string& path) {
+  const OwnSystemCalls own;
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string text;
+  std::string buffer(4096, '\0');  // The thread's stack may be small.
+  for (ssize_t count = 0; (count = read(file.get(), buffer.data(), buffer.size())) > 0;) {
+    text.append(buffer.data(), count);
+  }
+  return text;
+}
+
+int write_without_signals(int descriptor, std::string_view text) {
+  const OwnSystemCalls own;
+  sigset_t fatal;
+  sigset_t before;
+  sigemptyset(&fatal);
+  sigaddset(&fatal, SIGPIPE);
+  sigaddset(&fatal, SIGXFSZ);
+  pthread_sigmask(SIG_BLOCK, &fatal, &before);
+  int error = 0;
+  while (!text.empty() && error == 0) {
+    const ssize_t written = write(descriptor, text.data(), text.size());
+    if (written >= 0) {
+      text.remove_prefix(written);
+    } else if (errno != EINTR) {
+      error = errno;
+    }
+  }
+  const timespec no_wait{};
+  if (error == EPIPE || error == EFBIG) sigtimedwait(&fatal, nullptr, &no_wait);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return error;
+}
+
+std::string error_text(int error) {
+  // For another language, strerror may open a character set's library.
+  static const locale_t english = newlocale(LC_ALL_MASK, "C", nullptr);
+  return strerror_l(error, english);
+}
+
+void remember_stderr() {
+  const OwnSystemCalls own;
+  first_stderr = file_id(STDERR_FILENO);
+  stderr_remembered = true;
+}
+
+void write_to_stderr(std::string_view text) {
+  const OwnSystemCalls own;
+  if (stderr_is_for_messages()) write_without_signals(STDERR_FILENO, text);
+}
+
+void warn(std::string_view message) { write_to_stderr("gpumem: " + std::string(message) + "\n"); }
+
+void refuse(std::string_view message) {
+  const OwnSystemCalls own;
+  std::fflush(stdout);
+  warn(message);
+  _exit(kBadSettingsStatus);  // Exit handlers would call CUDA again from inside this call.
+}
+
+int write_file(const std::string& path, std::string_view text) {
+  const OwnSystemCalls own;
+  struct stat status {};
+  if (lstat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
+    return open_and_write(path, is_stream_path(path) ? O_APPEND : O_CREAT | O_TRUNC, text);
+  }
+  const std::string draft = path + "." + std::to_string(getpid()) + ".part";
+  unlink(draft.c_str());
+  int error = open_and_write(draft, O_CREAT | O_EXCL, text);
+  if (error == 0 && rename(draft.c_str(), path.c_str()) != 0) error = errno;
+  if (error != 0) unlink(draft.c_str());
+  return error;
+}
+
+}  // namespace gpumem

@@ -1,0 +1,58 @@
+// An arena's address space, and the chunks of device memory that are mapped into it.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "core/base/stable_list.h"
+#include "core/blocks/free_ranges.h"
+#include "core/driver/driver.h"
+#include "core/pools/account.h"
+
+namespace gpumem {
+
+// Only contains() and bytes() are thread-safe; the arena's lock guards the rest.
+class Chunks {
+ public:
+  // A chunk goes back only whole, so this is the most that one small block can pin.
+  static constexpr size_t kLargest = 32 * kMiB;
+
+  Chunks(Account& account, CUdevice device);
+
+  bool contains(Address address) const;
+  size_t bytes() const { return bytes_; }
+  size_t granule();
+
+  // Start and end of each stretch of reserved addresses where nothing is mapped.
+  const std::map<Address, Address>& holes() const { return holes_; }
+
+  // Adds a hole of at least `size`.
+  CUresult reserve(size_t size);
+
+  // Maps the front of a hole. On failure nothing has changed.
+  CUresult map(Span span);
+
+  // The whole chunks at the end of `span` that come nearest to `wanted` bytes.
+  enum class Fit { kAtLeast, kAtMost };
+  Span chunks_within(Span span, size_t wanted = SIZE_MAX, Fit fit = Fit::kAtLeast) const;
+
+  // Unmaps whole chunks that no work uses any more. On failure nothing has changed.
+  CUresult unmap(Span span);
+
+  // Sets what another device may do with all chunks, now and later.
+  CUresult set_access(const CUmemAccessDesc& access);
+
+ private:
+  CUresult map_one(Span chunk) const;
+
+  Account& account_;
+  CUmemAllocationProp properties_{};
+  std::vector<CUmemAccessDesc> access_;
+  size_t granule_ = 0;
+  StableList<Span> reservations_;
+  std::map<Address, Address> holes_;
+  std::map<Address, Address> mapped_;
+  Relaxed<size_t> bytes_;
+};
+
+}  // namespace gpumem

@@ -1,0 +1,122 @@
+#include "core/pools/arena/stream_heap.h"
+
+#include <algorithm>
+
+namespace gpumem {
+namespace {
+
+constexpr size_t kMostFences = 8;
+constexpr size_t kLeastRefill = 8 * kKiB;
+constexpr size_t kMostRefill = 8 * kMiB;
+
+}  // namespace
+
+StreamHeap::StreamHeap(Account& account, BlockTable& table, uint8_t device, ContextFences* context)
+    : device_(device), account_(account), table_(table), context_(context) {
+  if (context != nullptr) timeline_.emplace(context->source(), kMostFences);
+}
+
+void StreamHeap::free(Block* block, CUstream stream) {
+  FollowUp follow_up;
+  {
+    const Lock lock(lock_);
+    follow_up = free_locked(block);
+  }
+  finish_free(follow_up, stream);
+}
+
+Block* StreamHeap::take(size_t size) {
+  const Lock lock(lock_);
+  return take_locked(size);
+}
+
+void StreamHeap::put(Block* block) {
+  const Lock lock(lock_);
+  put_locked(block);
+}
+
+void StreamHeap::adopt(Block* range) {
+  const Lock lock(lock_);
+  last_free_ = fence_clock.read();
+  range->stamp = last_free_.get();  // Only a later fence on this stream covers it.
+  ranges_.insert(range);
+}
+
+CUresult StreamHeap::record_fence(CUstream stream, Stamp& stamp) {
+  return add_fence({[&](CUevent event) { return driver.cuEventRecord(event, stream); }}, stamp);
+}
+
+CUresult StreamHeap::follow_implicit_order(CUstream stream) {
+  Stamp stamp = 0;
+  // The event comes after the earlier work. Its own stream does only if it waits for the event.
+  const auto record_and_wait = [&](CUevent event) {
+    GPUMEM_TRY(driver.cuEventRecord(event, stream));
+    return driver.cuStreamWaitEvent(stream, event, 0);
+  };
+  return add_fence({record_and_wait, 2}, stamp);
+}
+
+CUresult StreamHeap::add_fence(Timeline::Record record, Stamp& stamp) {
+  // The program is using this stream, so a call that may end its context probably will not.
+  CUresult result = CUDA_SUCCESS;
+  for (Backoff backoff;
+       (result = timeline_->record(Timeline::Use::kPolled, record, stamp)) == kRefused;
+       backoff.pause()) {
+    if (context_->handle() == nullptr) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  }
+  GPUMEM_TRY(result);
+  // Blocks outside this heap may be pending on the fence. Until it completes, no later stream may
+  // take the timeline over, or that stream's progress would retire them.
+  const Lock lock(lock_);
+  last_free_ = std::max(last_free_.get(), stamp);
+  return CUDA_SUCCESS;
+}
+
+void StreamHeap::fence_soon() {
+  const Lock lock(lock_);
+  budget_ = kLeastBudget;
+}
+
+size_t StreamHeap::next_refill(size_t size) {
+  refill_ = std::clamp(2 * refill_, kLeastRefill, kMostRefill);
+  return std::max(size, round_down(refill_, size));
+}
+
+Stamp StreamHeap::retired() const {
+  return context_ == nullptr ? kEndOfTime : std::max(timeline_->retired(), context_->retired());
+}
+
+Block* StreamHeap::claim(Address address) {
+  return table_.claim(address, [&](const Block& block) { return is_ours(block); }).block;
+}
+
+Block* StreamHeap::carve(size_t size) {
+  Block* block = ranges_.take(size);
+  if (block == nullptr) return nullptr;
+  block->heap = context_ == nullptr ? Heap::kArenaWhole : Heap::kArena;
+  block->device = device_;
+  table_.insert(block);
+  return block;
+}
+
+void StreamHeap::dissolve(Block* block) {
+  table_.erase(block);
+  ranges_.insert(block, fence_clock.last_tick());
+}
+
+void StreamHeap::finish_free(FollowUp follow_up, CUstream stream) {
+  if (follow_up.list_slack) account_.usage.list(&slack_);
+  // If this fails, a later fence or an idle context retires these frees.
+  Stamp stamp = 0;
+  if (follow_up.record_fence) record_fence(stream, stamp);
+}
+
+void StreamHeap::flush() {
+  if (last_freed_bytes_ == 0) return;
+  for (Block*& slot : last_freed_) {
+    if (slot != nullptr) dissolve(std::exchange(slot, nullptr));
+  }
+  last_freed_bytes_ = 0;
+}
+
+}  // namespace gpumem

@@ -1,0 +1,194 @@
+// The part of an arena that one stream has freed or been given, and may use with no driver call.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "core/blocks/block_table.h"
+#include "core/blocks/free_ranges.h"
+#include "core/order/context_fences.h"
+#include "core/pools/account.h"
+
+namespace gpumem {
+
+// Anyone else may have a range only once its stamp is retired. Objects are reused for later streams
+// of the same context and never deleted. The lock is taken after the arena's and the usage
+// counter's.
+class alignas(64) StreamHeap {
+ public:
+  // Without a context it serves cudaMalloc, whose frees are already ordered when they get here.
+  StreamHeap(Account& account, BlockTable& table, uint8_t device, ContextFences* context);
+
+  // cudaMallocAsync. 0 if nothing here fits.
+  Address allocate(size_t bytes);
+
+  // cudaFreeAsync. False unless the address is a live Heap::kArena block's, on this device.
+  bool free(Address address, CUstream stream);
+
+  // The same in two steps. The second also takes a block that was claimed elsewhere.
+  Block* claim(Address address);
+  void free(Block* block, CUstream stream);
+
+  // The same as allocate and free, but with nothing counted and no fence.
+  Block* take(size_t size);
+  void put(Block* block);
+
+  // Takes a range that other work may still use, and that this stream has been ordered behind.
+  void adopt(Block* range);
+
+  // Only from within a call that the program makes on this stream.
+  CUresult record_fence(CUstream stream, Stamp& stamp);
+
+  // The same, and a wait for the stream then covers the work that is implicitly before it.
+  CUresult follow_implicit_order(CUstream stream);
+
+  // Gives the arena all the idle bytes as ranges, under the lock.
+  template <typename Use>
+  auto with_ranges(Use use) {
+    const Lock lock(lock_);
+    flush();
+    return use(ranges_);
+  }
+
+  // Others are short of memory, so fence the next frees soon.
+  void fence_soon();
+
+  // How much to take from the shared ranges for a request, so that the next ones need not ask.
+  size_t next_refill(size_t size);
+
+  Stamp retired() const;
+  Stamp last_free() const { return last_free_; }
+  bool all_retired() const { return last_free() <= retired(); }
+  size_t idle_bytes() const { return ranges_.bytes() + last_freed_bytes_; }
+  uint64_t allocations() const { return allocations_; }
+  uint64_t frees() const { return frees_; }
+  uint8_t device() const { return device_; }
+  ContextFences* context() const { return context_; }
+  Timeline* timeline() { return timeline_ ? &*timeline_ : nullptr; }
+
+  // The stream's handle while it has one of its own, by which a cached pointer is checked.
+  std::atomic<CUstream> handle{nullptr};
+
+  // How far the stream is known to come after the work that it is implicitly ordered with.
+  std::atomic<ImplicitOrder::Epoch> ordered{0};
+
+ private:
+  // What a free leaves to be done once the lock is released.
+  struct FollowUp {
+    bool list_slack = false;
+    bool record_fence = false;
+  };
+
+  static constexpr size_t kSlots = 16;
+  static constexpr size_t kLargestInSlot = kMiB;
+  static constexpr size_t kLeastBudget = 2 * kMiB;
+
+  static size_t slot_of(uint64_t key) { return (key * 0x9E3779B97F4A7C15U) >> 60; }
+
+  bool is_ours(const Block& block) const {
+    return block.heap == Heap::kArena && block.device == device_;
+  }
+  Block* take_locked(size_t size) REQUIRES(lock_);
+  Block* carve(size_t size) REQUIRES(lock_);
+  void put_locked(Block* block) REQUIRES(lock_);
+  void dissolve(Block* block) REQUIRES(lock_);
+  FollowUp free_locked(Block* block) REQUIRES(lock_);
+  CUresult add_fence(Timeline::Record record, Stamp& stamp);
+  void finish_free(FollowUp follow_up, CUstream stream);
+  void flush() REQUIRES(lock_);
+
+  SpinLock<Rank::kFreeLists> lock_;
+  const uint8_t device_;
+  UsageCounter::Slack slack_ GUARDED_BY(lock_){&lock_};
+  size_t unfenced_ GUARDED_BY(lock_) = 0;  // Freed since the last fence and not taken back.
+  size_t budget_ GUARDED_BY(lock_) = kLeastBudget;
+  Relaxed<size_t> last_freed_bytes_;
+  Relaxed<Stamp> last_free_;
+  Relaxed<uint64_t> allocations_;
+  Relaxed<uint64_t> frees_;
+
+  // The last small block freed for each hash of size, left whole and in the table.
+  std::array<Block*, kSlots> last_freed_ GUARDED_BY(lock_){};
+  // The last block allocated for each hash of address. Entries may be stale.
+  std::array<Block*, kSlots> recent_ GUARDED_BY(lock_){};
+
+  Account& account_;
+  BlockTable& table_;
+  ContextFences* const context_;
+  size_t refill_ = 0;  // Guarded by the arena's lock.
+  FreeRanges ranges_;  // Guarded by lock_, except for bytes().
+  std::optional<Timeline> timeline_;
+};
+
+[[gnu::always_inline]] inline Address StreamHeap::allocate(size_t bytes) {
+  Address address = 0;
+  size_t uncounted = 0;
+  {
+    const Lock lock(lock_);
+    Block* block = take_locked(round_up(bytes, kAlignment));
+    if (block == nullptr) return 0;
+    address = block->address;
+    block->stream = this;
+    block->hand_out(bytes);
+    recent_[slot_of(address)] = block;
+    unfenced_ = excess(unfenced_, block->size);
+    allocations_ += 1;
+    uncounted = excess(bytes, slack_.bytes);
+    slack_.bytes -= bytes - uncounted;
+  }
+  if (uncounted > 0) account_.usage.charge(uncounted, true, 0);
+  return address;
+}
+
+[[gnu::always_inline]] inline bool StreamHeap::free(Address address, CUstream stream) {
+  FollowUp follow_up;
+  {
+    const Lock lock(lock_);
+    Block* block = recent_[slot_of(address)];
+    if (block != nullptr && block->live.load(std::memory_order_acquire) &&
+        block->address == address && is_ours(*block)) [[likely]] {
+      block->live.store(false, std::memory_order_relaxed);
+    } else if ((block = claim(address)) == nullptr) {
+      return false;
+    }
+    follow_up = free_locked(block);
+  }
+  if (follow_up.list_slack || follow_up.record_fence) finish_free(follow_up, stream);
+  return true;
+}
+
+[[gnu::always_inline]] inline Block* StreamHeap::take_locked(size_t size) {
+  Block*& slot = last_freed_[slot_of(size)];
+  if (slot == nullptr || slot->size != size) return carve(size);
+  last_freed_bytes_ -= size;
+  return std::exchange(slot, nullptr);
+}
+
+[[gnu::always_inline]] inline void StreamHeap::put_locked(Block* block) {
+  const Stamp stamp = fence_clock.read();
+  block->stamp = stamp;
+  last_free_ = stamp;
+  if (block->size <= kLargestInSlot) {
+    last_freed_bytes_ += block->size;
+    block = std::exchange(last_freed_[slot_of(block->size)], block);
+    if (block == nullptr) return;
+    last_freed_bytes_ -= block->size;
+  }
+  dissolve(block);
+}
+
+[[gnu::always_inline]] inline StreamHeap::FollowUp StreamHeap::free_locked(Block* block) {
+  frees_ += 1;
+  slack_.bytes += block->requested;
+  unfenced_ += block->size;
+  put_locked(block);
+  const FollowUp follow_up{!std::exchange(slack_.listed, true), unfenced_ > budget_};
+  if (follow_up.record_fence) {
+    // Fences that nobody asks about become rare. fence_soon() makes them frequent again.
+    unfenced_ = 0;
+    budget_ *= 2;
+  }
+  return follow_up;
+}
+
+}  // namespace gpumem

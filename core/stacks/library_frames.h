@@ -1,0 +1,11 @@
+// Takes the frames that tell a user nothing out of a stack whose names are known.
+#pragma once
+
+#include "core/model/call_site.h"
+
+namespace gpumem {
+
+// Those of cudart, Thrust and CUB, those before main, and all of PyTorch's but its operators.
+void drop_library_frames(Stack& stack);
+
+}  // namespace gpumem
