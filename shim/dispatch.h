@@ -4,7 +4,6 @@
 #include <exception>
 #include <tuple>
 
-#include "core/runtime/runtime.h"
 #include "shim/hook.h"
 #include "shim/libcuda.h"
 #include "shim/process.h"
@@ -56,15 +55,16 @@ Arg name_stream(Arg arg) {
 
 // What surrounds every handler. `stream` is null for a call that names none.
 [[gnu::noinline]] inline CUresult run_handler(const Hook& hook, CUstream stream, Forward forward,
-                                              Forward handler) {
+                                              FunctionRef<CUresult(Process&)> handler) {
   try {
-    if (active_runtime.load(std::memory_order_acquire) == nullptr) [[unlikely]] {
+    if (active_process.load(std::memory_order_acquire) == nullptr) [[unlikely]] {
       if (const std::optional<CUresult> result = call_before_start(hook, forward)) return *result;
     }
-    const CUresult result = handler();
-    if (stream != nullptr) runtime().order.implicit.note_work(stream);
+    Process& process = *active_process.load(std::memory_order_acquire);
+    const CUresult result = handler(process);
+    if (stream != nullptr) process.ordering.implicit.note_work(stream);
     if (result != CUDA_SUCCESS && is_sticky(result)) [[unlikely]] {
-      runtime().note_fault();
+      process.ordering.note_fault();
     }
     return result;
   } catch (const std::exception&) {  // Not `...`: a cancelled thread must go on unwinding.
@@ -77,8 +77,9 @@ template <Variant kVariant, typename Handler, typename... Args>
   const ProgramCall<Args...> call(hook, args...);
   CUstream stream =
       kVariant == Variant::kOnly ? nullptr : name_stream<kVariant>(stream_among(args...));
-  return run_handler(hook, stream, call,
-                     [&] { return handler(call, name_stream<kVariant>(args)...); });
+  return run_handler(hook, stream, call, [&](Process& process) {
+    return handler(process, call, name_stream<kVariant>(args)...);
+  });
 }
 
 template <Variant kVariant, typename Handler, typename... Args>
@@ -93,8 +94,9 @@ template <Variant kVariant, auto kAttempt, typename Handler, typename... Args>
 [[gnu::always_inline]] inline CUresult enter(Hook& hook, Handler handler, Args... args) {
   if constexpr (!std::is_null_pointer_v<decltype(kAttempt)>) {
     try {
-      Runtime* process = active_runtime.load(std::memory_order_acquire);
-      if (process != nullptr && kAttempt(*process, name_stream<kVariant>(args)...)) [[likely]] {
+      Process* process = active_process.load(std::memory_order_acquire);
+      if (process != nullptr && (process->allocator.*kAttempt)(name_stream<kVariant>(args)...))
+          [[likely]] {
         return CUDA_SUCCESS;
       }
     } catch (const std::exception&) {

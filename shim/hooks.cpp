@@ -40,13 +40,13 @@
   constinit Hook id{name, symbol, version, variant == Variant::kPerThread,                \
                     [] { return reinterpret_cast<void*>(&id##_export); }};
 
-#define DEFINE(id, name, symbol, Function, version, count, variant, handler, attempt)          \
-  DECLARE(id, name, symbol, Function, version, count, variant)                                 \
-  CUresult id##_entry(GPUMEM_EACH_##count(GPUMEM_PARAMETER, Function)) {                       \
-    const auto handle = [](const auto& call, auto... args) { return handler(call, args...); }; \
-    return [&](auto... args) {                                                                 \
-      return enter<variant, attempt>(id, handle, args...);                                     \
-    }(GPUMEM_EACH_##count(GPUMEM_ARGUMENT, Function));                                         \
+#define DEFINE(id, name, symbol, Function, version, count, variant, handler, attempt) \
+  DECLARE(id, name, symbol, Function, version, count, variant)                        \
+  CUresult id##_entry(GPUMEM_EACH_##count(GPUMEM_PARAMETER, Function)) {              \
+    const auto handle = [](auto&&... args) { return handler(args...); };              \
+    return [&](auto... args) {                                                        \
+      return enter<variant, attempt>(id, handle, args...);                            \
+    }(GPUMEM_EACH_##count(GPUMEM_ARGUMENT, Function));                                \
   }
 
 // Looking a function up is not yet a use of CUDA, so these start nothing.

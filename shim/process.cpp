@@ -8,8 +8,6 @@
 #include "core/os/output.h"
 #include "core/os/profiler.h"
 #include "core/report/destination.h"
-#include "core/runtime/bypass.h"
-#include "core/runtime/runtime.h"
 #include "shim/libcuda.h"
 
 namespace gpumem {
@@ -19,7 +17,7 @@ constinit std::mutex start_mutex;
 // Read at the first use of CUDA, which may come before this library's constructors. Never deleted.
 constinit const Settings* settings = nullptr;
 constinit std::atomic<bool> stands_aside{false};
-constinit Runtime* parents_runtime = nullptr;
+constinit Process* parents_process = nullptr;
 constinit std::atomic<const char*> earlier_bypass{nullptr};
 
 // It checks each access against the driver's allocations, so a pool would hide overruns from it.
@@ -33,10 +31,9 @@ bool under_compute_sanitizer() {
 // CUDA does not work in the child of a process that has started it. The driver will say so.
 void stand_aside_in_child() {
   stands_aside = true;
-  if (Runtime* inherited = active_runtime.exchange(nullptr)) {
-    parents_runtime = inherited;
-    inherited->housekeeper.forget_in_child();
-    if (inherited->recorder) inherited->recorder->close_in_child();
+  if (Process* inherited = active_process.exchange(nullptr)) {
+    parents_process = inherited;
+    inherited->forget_in_child();
   }
 }
 
@@ -73,12 +70,12 @@ bool start_if_driver_is_ready() {
   connect_profiler();
 
   const std::lock_guard lock(start_mutex);
-  if (active_runtime != nullptr) return true;
+  if (active_process != nullptr) return true;
   driver = found;
-  auto* started = new Runtime(*settings, unwinder);
+  auto* started = new Process(*settings, unwinder);
   pthread_atfork(nullptr, nullptr, stand_aside_in_child);
-  active_runtime = started;
-  if (const char* why = earlier_bypass) stop_pooling(why);
+  active_process = started;
+  if (const char* why = earlier_bypass) started->calls.stop_pooling(why);
   return true;
 }
 
@@ -89,7 +86,7 @@ bool start_if_driver_is_ready() {
 
 // After the program's own exit handlers and global destructors, whose frees therefore count.
 [[gnu::destructor]] void at_exit() {
-  Runtime* process = active_runtime;
+  Process* process = active_process;
   if (process == nullptr) return;
   try {
     process->publisher.finish();
@@ -100,13 +97,13 @@ bool start_if_driver_is_ready() {
 
 }  // namespace
 
-// The start stores the runtime and then reads the cause, and this does the reverse, so at least one
+// The start stores the process and then reads the cause, and this does the reverse, so at least one
 // of them sees both.
 void note_bypass(const char* why) {
   const char* none = nullptr;
   earlier_bypass.compare_exchange_strong(none, why);
   try {
-    if (active_runtime != nullptr) stop_pooling(why);
+    if (Process* process = active_process) process->calls.stop_pooling(why);
   } catch (const std::exception&) {
     write_to_stderr("gpumem: the host is out of memory\n");
   }

@@ -28,7 +28,15 @@ Block* new_record() {
   return std::exchange(stock, stock->next);
 }
 
+Block* new_record(Address address, size_t size) {
+  Block* block = new_record();
+  block->address = address;
+  block->size = size;
+  return block;
+}
+
 void recycle_record(Block* record) {
+  CHECK(record->state == Block::State::kIdle);
   const Lock lock(stock_lock);
   record->next = std::exchange(stock, record);
 }

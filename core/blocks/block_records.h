@@ -9,6 +9,7 @@ namespace gpumem {
 
 // From and to the process's shared stock.
 Block* new_record();
+Block* new_record(Address address, size_t size);
 void recycle_record(Block* record);
 
 // A small private stock in front of the shared one, for an owner that has its own lock.

@@ -16,7 +16,7 @@ bool BlockTable::visit_containing(Address address, FunctionRef<void(Block&)> vis
     Shard& shard = shard_of(address - (pages_back << kPageBits));
     const Lock lock(shard.lock);
     for (const auto& [start, block] : shard.blocks) {
-      if (start <= address && block->live && address - start < block->requested) {
+      if (start <= address && block->is_live() && address - start < block->requested) {
         visit(*block);
         return true;
       }
@@ -29,7 +29,7 @@ void BlockTable::for_each_live(FunctionRef<void(const Block&)> visit) {
   for (Shard& shard : shards_) {
     const Lock lock(shard.lock);
     for (const auto& [start, block] : shard.blocks) {
-      if (block->live) visit(*block);
+      if (block->is_live()) visit(*block);
     }
   }
 }
@@ -39,9 +39,9 @@ std::vector<Block*> BlockTable::claim_all(FunctionRef<bool(const Block&)> wanted
   for (Shard& shard : shards_) {
     const Lock lock(shard.lock);
     for (const auto& [start, block] : shard.blocks) {
-      if (!block->live || !wanted(*block)) continue;
+      if (!block->is_live() || !wanted(*block)) continue;
       claimed.push_back(block);
-      block->live = false;
+      block->claim();
     }
   }
   return claimed;

@@ -10,8 +10,8 @@
 
 namespace gpumem {
 
-// Holds every live block, and the idle ones that are kept whole for reuse.
-// Its locks are leaves: nothing else is locked while one is held.
+// Holds every block but the free ranges of an arena, by its first address.
+// Invariant: a block is under its own address. Each shard has its own lock.
 class BlockTable {
  public:
   BlockTable() {
@@ -26,17 +26,17 @@ class BlockTable {
     Shard& shard = shard_of(block->address);
     const Lock lock(shard.lock);
     Block* stale = std::exchange(shard.blocks[block->address], block);
-    return stale != nullptr && stale->live.exchange(false) ? stale : nullptr;
+    if (stale == nullptr || !stale->is_live()) return nullptr;
+    stale->claim();
+    return stale;
   }
 
   // Does nothing if the address has since been given to another block.
   void erase(const Block* block) {
     Shard& shard = shard_of(block->address);
     const Lock lock(shard.lock);
-    // No address in an arena can be anyone else's, which saves a search.
-    if (is_in_arena(block->heap) || find_in(shard.blocks, block->address) == block) {
-      shard.blocks.erase(block->address);
-    }
+    const auto found = shard.blocks.find(block->address);
+    if (found != shard.blocks.end() && found->second == block) shard.blocks.erase(found);
   }
 
   struct Claim {
@@ -55,9 +55,9 @@ class BlockTable {
     const Lock lock(shard.lock);
     Block* block = find_in(shard.blocks, address);
     if (block == nullptr) return {};
-    if (!block->live.load(std::memory_order_acquire)) return {nullptr, true};
+    if (!block->is_live()) return {nullptr, true};
     if (!wanted(*block)) return {};
-    block->live.store(false, std::memory_order_relaxed);
+    block->claim();
     return {block, false};
   }
 

@@ -118,6 +118,19 @@ std::vector<Block*> FreeRanges::list(size_t size, Stamp until) const {
   return ranges;
 }
 
+void FreeRanges::check_invariants() const {
+  CHECK(bins_.check_invariants() == bytes_);
+  std::vector<Block*> ranges = list(0, kEndOfTime);
+  CHECK(edges_.size() == 2 * ranges.size());
+  std::sort(ranges.begin(), ranges.end(), [](auto a, auto b) { return a->address < b->address; });
+  Address last_end = 0;
+  for (const Block* range : ranges) {
+    CHECK(range->size > 0 && range->size % kAlignment == 0 && range->address >= last_end);
+    CHECK(starting_at(range->address) == range && ending_at(range->end()) == range);
+    last_end = range->end();
+  }
+}
+
 void FreeRanges::link(Block* range) {
   edges_.emplace(range->address.get(), range);
   edges_.emplace(end_key(range->end()), range);

@@ -17,7 +17,9 @@ struct Span {
 };
 
 // Neighbours are found by their edges, not by links, so a range can move from one set to another
-// and a live block belongs to none. Coalesced ranges take the later stamp. Not thread-safe.
+// and a live block belongs to none. Coalesced ranges take the later stamp. Only bytes() is
+// thread-safe. Invariant: the ranges do not overlap, each is under both its edges, and bytes_ is
+// their sum.
 class FreeRanges {
  public:
   // A range this large is not coalesced with a much younger one, which would make it young again:
@@ -51,6 +53,7 @@ class FreeRanges {
   const SizeBins& bins() const { return bins_; }
 
   size_t bytes() const { return bytes_; }
+  void check_invariants() const;
 
  private:
   static Address end_key(Address address) { return address | 1; }

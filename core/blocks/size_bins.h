@@ -9,7 +9,9 @@
 
 namespace gpumem {
 
-// Each doubling of size has 16 bins, each newest first. Bitmaps say which bins hold anything.
+// Each doubling of size has 16 bins, each newest first. Not thread-safe.
+// Invariant: each block is idle and in the bin for its size, and the bitmaps say which bins hold
+// any.
 class SizeBins {
  public:
   // Sizes are multiples of kAlignment below this.
@@ -62,6 +64,20 @@ class SizeBins {
       if (found == nullptr || last->stamp < found->stamp) found = last;
     }
     return found;
+  }
+
+  // Returns the sum of the blocks' sizes.
+  size_t check_invariants() const {
+    size_t bytes = 0;
+    for (unsigned bin = 0; bin < kBins; ++bin) {
+      CHECK((first_from(bin) == bin) != bins_[bin].empty());
+      for (Block* block = bins_[bin].front(); block != nullptr; block = bins_[bin].after(block)) {
+        CHECK(block->state == Block::State::kIdle && bin_of(block->size) == bin);
+        CHECK(block->next->previous == block);
+        bytes += block->size;
+      }
+    }
+    return bytes;
   }
 
   static constexpr unsigned kBins = 512;

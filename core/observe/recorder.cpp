@@ -15,6 +15,8 @@
 namespace gpumem {
 namespace {
 
+constexpr int kBadFreesExplained = 5;
+
 uint64_t thread_id() {
   [[gnu::tls_model("initial-exec")]] static thread_local uint64_t id = 0;
   return id != 0 ? id : id = syscall(SYS_gettid);
@@ -109,9 +111,22 @@ std::vector<SiteView> Recorder::sites() {
   return sites_.all();
 }
 
-std::vector<SiteView> Recorder::holders_on(uint32_t device) {
-  const Lock lock(lock_);
-  return sites_.holders_on(device);
+std::optional<std::string> Recorder::largest_holders(uint32_t device, size_t count) {
+  if (!unwinder_) return std::nullopt;
+  std::vector<CallSite> sites = top_sites([&] {
+    const Lock lock(lock_);
+    return sites_.holders_on(device);
+  }());
+  with_symbolizer([&](Symbolizer& symbolizer) {
+    for (CallSite& site : sites) symbolizer.resolve(site.stack);
+  });
+  sites = joined_by_summary(sites);
+  std::string text;
+  for (const CallSite* site : ranked(sites, &SiteUsage::live_bytes, count)) {
+    text += fmt::format("\n  {:>10}  {}", readable_bytes(site->usage.live_bytes),
+                        summary_of(site->stack));
+  }
+  return text;
 }
 
 uint64_t Recorder::peak_bytes(uint32_t device) {
@@ -119,8 +134,8 @@ uint64_t Recorder::peak_bytes(uint32_t device) {
   return totals_[device].peak;
 }
 
-std::string Recorder::explain_bad_free(Address address) {
-  if (!unwinder_) return "";
+void Recorder::explain_bad_free(Address address) {
+  if (!unwinder_ || bad_frees_++ >= kBadFreesExplained) return;
   const uint32_t here = current_site();
   std::string text =
       fmt::format("invalid free of {:#x}, which is in no block that gpumem knows", address);
@@ -144,7 +159,7 @@ std::string Recorder::explain_bad_free(Address address) {
   for (const auto& [label, stack] : places) {
     text += fmt::format("\n  {:<10} {}", label, summary_of(stack, 3));
   }
-  return text;
+  warn(text);
 }
 
 inline void Recorder::stamp(Event& event) {

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "core/base/locks.h"
+#include "core/model/observer.h"
 #include "core/observe/event_clock.h"
 #include "core/observe/recent_stacks.h"
 #include "core/observe/site_table.h"
@@ -14,39 +15,31 @@
 
 namespace gpumem {
 
-// A free is recorded before it is made and an allocation after, so no address is ever live twice.
-class Recorder {
+// The Observer of a process that has a trace or call sites on. One lock gives all threads' calls a
+// single order, and guards everything here.
+class Recorder final : public Observer {
  public:
   // Either may be absent.
   Recorder(std::optional<Unwinder> unwinder, std::unique_ptr<TraceWriter> trace)
       : unwinder_(unwinder), trace_(std::move(trace)) {}
 
-  // Uses `event` up: it gets the time, the thread and the call site in place, as copying is slow.
-  // `held` is what the event's device holds now.
-  void record(Event& event, std::optional<uint64_t> held = std::nullopt);
-
-  // For a block whose context was released for the last time, as cudart does at exit. It counts as
-  // never freed, unless the program goes on to allocate.
-  void record_if_program_goes_on(const Event& drop);
+  void record(Event& event, std::optional<uint64_t> held) override;
+  void record_if_program_goes_on(const Event& drop) override;
+  void explain_bad_free(Address address) override;
+  std::optional<std::string> largest_holders(uint32_t device, size_t count) override;
 
   bool mark(std::string_view name);  // False without a trace.
   void describe(uint32_t ordinal, const TracedDevice& device);
-
   void flush();
   void finish(const std::vector<std::string>& notes);
   void close_in_child() const NO_LOCK_ANALYSIS {
     if (trace_) trace_->close_in_child();
   }
 
-  bool has_sites() const { return unwinder_.has_value(); }
   std::vector<SiteView> sites();
-  std::vector<SiteView> holders_on(uint32_t device);
 
   // In the recorded order, which calls that overlap may have taken another way in the pools.
   uint64_t peak_bytes(uint32_t device);
-
-  // Where the block at this address came from, and who is freeing it now. Empty without call sites.
-  std::string explain_bad_free(Address address);
 
  private:
   struct Totals {
@@ -63,6 +56,7 @@ class Recorder {
   const std::optional<Unwinder> unwinder_;
   SpinLock<Rank::kLeaf> lock_;
   const std::unique_ptr<TraceWriter> trace_;  // Used under the lock.
+  std::atomic<int> bad_frees_{0};
   EventClock clock_ GUARDED_BY(lock_);
   std::vector<Event> put_off_ GUARDED_BY(lock_);
   RecentStacks recent_ GUARDED_BY(lock_);

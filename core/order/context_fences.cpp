@@ -22,6 +22,7 @@ void ContextFences::read_flags() {
 
 void ContextFences::close() {
   timeline_.forget_events();
+  own_streams_.clear();
   driver_frees_.note_wait(driver_frees_.freed());
   source_.context = nullptr;
   const Lock lock(lock_);

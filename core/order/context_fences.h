@@ -3,11 +3,15 @@
 
 #include "core/order/driver_frees.h"
 #include "core/order/ordering.h"
+#include "core/order/own_streams.h"
 #include "core/order/timeline.h"
 
 namespace gpumem {
 
-// Each call gives kRefused while a capture is open or the context is going away.
+// Waits for a context, and knows how far its work has come. Each call gives kRefused while a
+// capture is open on its device or the context is going away. Invariant: all work that was queued
+// before a free with a stamp up to retired() is complete. lock_ guards only the spare events; the
+// timeline has a lock of its own.
 class ContextFences {
  public:
   ContextFences(Ordering& ordering, CUdevice device, Statistics& statistics)
@@ -27,6 +31,8 @@ class ContextFences {
   CUcontext handle() const { return source_.context; }
   Gate& capture_gate() { return no_capture_; }
   EventSource& source() { return source_; }
+  Gate& lifetime() { return source_.lifetime; }
+  OwnStreams& own_streams() { return own_streams_; }
   Timeline& timeline() { return timeline_; }
   DriverFrees& driver_frees() { return driver_frees_; }
   Stamp retired() const { return handle() == nullptr ? kEndOfTime : timeline_.retired(); }
@@ -41,7 +47,7 @@ class ContextFences {
   // where it would refuse that free.
   CUresult flush_output();
 
-  // Makes all later work wait for all work so far, and owes the program the wait.
+  // Makes all later work wait for all work so far, and records the skipped wait.
   CUresult skip_wait(Timeline::Use use, Stamp& stamp);
 
   // The same by cuCtxSynchronize, which keeps captures from beginning for as long as it blocks.
@@ -60,6 +66,7 @@ class ContextFences {
   Gate& no_capture_;
   EventSource source_;
   Timeline timeline_{source_, 32};
+  OwnStreams own_streams_{source_};
   DriverFrees driver_frees_;
   Relaxed<uint64_t> launches_at_last_wait_;
 

@@ -1,64 +1,45 @@
-// Whole driver allocations, kept for reuse and never split.
+// Driver allocations, kept for reuse and never split.
 #pragma once
 
-#include "core/blocks/block_table.h"
 #include "core/blocks/size_bins.h"
-#include "core/driver/driver.h"
-#include "core/pools/account.h"
+#include "core/pools/pool.h"
 #include "core/pools/size_classes.h"
 
 namespace gpumem {
 
-// One context's device memory, or its pinned memory with one set of flags.
-// Its blocks stay in the table while idle, which is how a double free is known.
-class BlockCache {
+// One context's device memory, or its pinned memory with one set of flags. Each block is one driver
+// allocation, so IPC, peer access and RDMA work as without gpumem, and any block can go back.
+//
+// Invariant: bins_ has the idle blocks, bytes_ is their sum, and they are still in the table, which
+// is how a double free is known. lock_ guards both.
+class BlockCache final : public Pool {
  public:
-  BlockCache(Account& account, BlockTable& table, Heap heap, uint8_t pinned_flags = 0)
-      : account_(account), table_(table), heap_(heap), pinned_flags_(pinned_flags) {}
+  BlockCache(const MemoryKind& kind, Account& memory, BlockTable& blocks, ContextFences& owner,
+             unsigned flags = 0)
+      : Pool({.kind = kind}, memory, blocks, &owner), flags_(flags) {}
 
-  // An idle block, or null.
-  Block* reuse(size_t bytes);
-
-  // A new block in the current context. The caller puts it in the table. Rounding does not take it
-  // past `idle_bound`, where it could not be kept.
-  CUresult create(size_t bytes, size_t idle_bound, Block*& block);
-
-  // The program has freed the block, whatever becomes of it.
-  void note_freed(const Block& block) {
-    if (const size_t waste = block.size - footprint(block.requested)) account_.waste -= waste;
-  }
-
-  // All later work in the context must be ordered after the block's last use.
-  void keep(Block* block);
-
-  // Hands a block back, which waits for the context. With a `stream` it does not, and the driver
-  // releases the block at the next wait for that stream. On failure the block is still the
-  // caller's. The record is the caller's to recycle.
-  CUresult release(Block* block, CUstream stream = nullptr);
-
-  // Hands back the block that has been idle longest, if its stamp is at most `until`.
-  bool evict_oldest(Stamp until = kEndOfTime, CUstream stream = nullptr);
-  bool holds_any(Stamp until = kEndOfTime);
-
-  // Idle bytes that evicting would not free, as they share a page with a live block.
-  size_t stranded_bytes();
-
-  // The driver has freed these with their context.
-  void drop(Block* block);
-  void drop_all();
+  Block* reuse(const Request& request) override;
+  CUresult create(const Request& request, Block*& block) override;
+  void note_free(const Block& block) override;
+  void recycle(Block* block) override;
+  void lose_idle() override;
+  bool has_idle(Stamp freed_by) override;
+  bool reclaim(const Goal& goal) override;
+  size_t idle_bytes() const override { return bytes_; }
+  size_t stranded_bytes() override;
+  void check_invariants() override;
 
  private:
-  size_t size_to_create(size_t bytes, size_t idle_bound);
+  size_t size_to_create(size_t bytes);
   bool has_outgrown(size_t size);
   size_t waste_allowance() const;
-  Block* take_oldest(Stamp until);
+  Block* take(Block* block) REQUIRES(lock_);
+  Block* take_oldest(Stamp freed_by);
 
-  Account& account_;
-  BlockTable& table_;
-  const Heap heap_;
-  const uint8_t pinned_flags_;
+  const unsigned flags_;
   SpinLock<Rank::kFreeLists> lock_;
   SizeBins bins_ GUARDED_BY(lock_);
+  Relaxed<size_t> bytes_;
 };
 
 }  // namespace gpumem

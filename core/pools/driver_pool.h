@@ -1,78 +1,74 @@
-// The device's default pool in the driver, as the backend for GPUMEM_USE_ASYNC=1.
+// The device's default pool in the driver, which serves everything with GPUMEM_USE_ASYNC=1.
 #pragma once
 
-#include <algorithm>
-#include <utility>
+#include <vector>
 
-#include "core/base/units.h"
-#include "core/driver/driver.h"
-#include "core/order/fence_clock.h"
-#include "core/pools/account.h"
+#include "core/pools/pool.h"
 
 namespace gpumem {
 
-// The driver does the pooling. This keeps the account in step, and trims.
-class DriverPool {
+// The driver does the pooling. This class passes cudaMallocAsync on, keeps the account in step, and
+// trims. Invariant: the account includes held_, the pool's size when last asked. mutex_ guards it.
+class DriverPool final : public Pool {
  public:
-  DriverPool(Account& account, CUmemoryPool pool) : account_(account), pool_(pool) {}
+  DriverPool(Account& memory, BlockTable& blocks, CUmemoryPool pool)
+      : Pool({.backing = Backing::kDriverPool, .caches = false, .stream_ordered = true}, memory,
+             blocks, nullptr),
+        handle(pool) {}
 
-  // Makes the pool keep what is freed, until trim().
-  CUresult raise_threshold() {
-    cuuint64_t threshold = UINT64_MAX;
-    return driver.cuMemPoolSetAttribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold);
+  // Makes the pool keep what is freed, until reclaim().
+  CUresult raise_threshold() const;
+
+  CUresult create(const Request& request, Block*& block) override;
+  bool has_idle(Stamp freed_by) override;
+  bool reclaim(const Goal& goal) override;
+  size_t idle_bytes() const override;
+  size_t releasable_bytes() override { return excess(held_bytes(), used_); }
+  CUresult open_to(const CUmemAccessDesc& access) override {
+    return driver.cuMemPoolSetAccess(handle, &access, 1);
   }
+  void check_invariants() override;
 
-  // Returns whether the pool had to grow.
-  bool note_allocation(size_t size) {
-    const size_t used = used_ += size;
-    const Lock lock(mutex_);
-    if (used >= recent_peak_ - recent_peak_ / 8) last_near_peak_ = fence_clock.read();
-    recent_peak_ = std::max(recent_peak_, used);
-    return update_held();
-  }
+  // Makes the record for a block that the pool has just given.
+  Block* note_allocation(Address address, size_t bytes);
+  void uncount(const Block& block) override { used_ -= block.size; }
 
-  void note_free(size_t size) { used_ -= size; }
+  // The driver frees a block only while some context is current. These keep one until then.
+  void add_orphan(Address address);
+  bool free_orphans();  // False if there were none.
 
-  void trim(size_t wanted) {
-    if (wanted == 0) return;
-    const Lock lock(mutex_);
-    update_held();
-    const size_t to_keep = excess(held_, wanted);
-    account_.statistics.driver_releases.time(
-        [&] { return driver.cuMemPoolTrimTo(pool_, to_keep); });
-    update_held();
-  }
-
-  // The driver does not say which bytes are old, so all go once use has stayed well below its peak.
-  bool is_cold(Stamp until) {
-    const Lock lock(mutex_);
-    if (last_near_peak_ > until) return false;
-    recent_peak_ = 0;
-    return true;
-  }
-
-  size_t held_bytes() const {
-    cuuint64_t bytes = 0;
-    driver.cuMemPoolGetAttribute(pool_, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes);
-    return bytes;
-  }
-  size_t idle_bytes() const { return excess(held_bytes(), used_); }
+  CUmemPoolHandle_st* const handle;
 
  private:
-  bool update_held() REQUIRES(mutex_) {
-    const size_t before = std::exchange(held_, held_bytes());
-    account_.remove_held(excess(before, held_));
-    account_.add_held(excess(held_, before));
-    return held_ > before;
-  }
+  size_t held_bytes() const;
+  bool update_held() REQUIRES(mutex_);
 
-  Account& account_;
-  CUmemoryPool pool_;
   std::atomic<size_t> used_{0};  // The driver's own count misses what cuMemFree frees.
   Mutex<Rank::kStorage> mutex_;
   size_t held_ GUARDED_BY(mutex_) = 0;
   size_t recent_peak_ GUARDED_BY(mutex_) = 0;
   Stamp last_near_peak_ GUARDED_BY(mutex_) = 0;
+  std::vector<Address> orphans_ GUARDED_BY(mutex_);
+};
+
+// One context's cudaMalloc blocks from that pool, by way of a stream of gpumem's own.
+class DriverPoolMalloc final : public Pool {
+ public:
+  DriverPoolMalloc(DriverPool& upstream, ContextFences& owner, const SkippedWaits& skipped_waits)
+      : Pool({.backing = Backing::kDriverPool}, upstream.account, upstream.table, &owner),
+        upstream_(upstream),
+        skipped_waits_(skipped_waits) {}
+
+  CUresult create(const Request& request, Block*& block) override;
+  void recycle(Block* block) override;
+  void lose(Block* block) override;
+  CUresult open_to(const CUmemAccessDesc& access) override { return upstream_.open_to(access); }
+
+ private:
+  void uncount(const Block& block) override { upstream_.uncount(block); }
+
+  DriverPool& upstream_;
+  const SkippedWaits& skipped_waits_;
 };
 
 }  // namespace gpumem

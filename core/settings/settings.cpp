@@ -65,7 +65,7 @@ void let_defaults_give_way(Settings& settings, const Given& given) {
   if (!settings.use_pool && !given.contains("GPUMEM_USE_PINNED_POOL")) {
     settings.use_pinned_pool = false;
   }
-  if (settings.backend() == Backend::kNone && !given.contains("GPUMEM_IDLE_RELEASE")) {
+  if (settings.forwards_all() && !given.contains("GPUMEM_IDLE_RELEASE")) {
     settings.idle_release.reset();
   }
   if (!given.contains("GPUMEM_REPORT_FORMAT") &&
@@ -81,7 +81,7 @@ void find_contradictions(ParsedSettings& parsed, const Given& given) {
     parsed.errors.push_back(fmt::format("{}={} contradicts {}={}: {}. Unset one of them.", a,
                                         given.at(a)->show(s), b, given.at(b)->show(s), reason));
   };
-  const bool forwards = s.backend() == Backend::kNone;
+  const bool forwards = s.forwards_all();
   check(s.use_async && s.use_pool, "GPUMEM_USE_ASYNC", "GPUMEM_USE_POOL",
         "the driver's pool replaces gpumem's");
   check(s.use_async && s.use_vmm, "GPUMEM_USE_ASYNC", "GPUMEM_USE_VMM",

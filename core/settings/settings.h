@@ -17,9 +17,6 @@ enum class FreeMode { kAuto, kSync, kEvent, kDeferred };
 enum class Fill { kOff, kZero, kPoison };
 enum class ReportFormat { kText, kJson };
 
-// What serves cudaMalloc.
-enum class Backend { kNone, kBlockCache, kArena, kDriverPool };
-
 // A size, or a share of the card.
 struct Amount {
   size_t bytes = 0;
@@ -53,11 +50,8 @@ struct Settings {
   std::string trace;  // Empty for none.
   size_t trace_max = size_t{1} << 30;
 
-  Backend backend() const {
-    if (use_async) return Backend::kDriverPool;
-    if (!use_pool) return Backend::kNone;
-    return use_vmm ? Backend::kArena : Backend::kBlockCache;
-  }
+  // Every call goes to the driver, and gpumem only measures.
+  bool forwards_all() const { return !use_pool && !use_async; }
 };
 
 struct ParsedSettings {

@@ -15,7 +15,6 @@ using Text = std::string_view;
 constexpr std::array<Text, 4> kFreeModes{"auto", "sync", "event", "deferred"};
 constexpr std::array<Text, 3> kFills{"off", "zero", "poison"};
 constexpr std::array<Text, 2> kFormats{"text", "json"};
-constexpr std::array<Text, 4> kBackends{"none", "block cache", "arena", "driver pool"};
 
 bool means_off(Text text) {
   const std::string word = lower_case(text);
@@ -159,6 +158,5 @@ std::string Option::flag() const {
 std::span<const Option> options() { return kOptions; }
 
 std::string_view name_of(FreeMode mode) { return kFreeModes[static_cast<size_t>(mode)]; }
-std::string_view name_of(Backend backend) { return kBackends[static_cast<size_t>(backend)]; }
 
 }  // namespace gpumem

@@ -32,6 +32,5 @@ struct Option {
 std::span<const Option> options();
 
 std::string_view name_of(FreeMode mode);
-std::string_view name_of(Backend backend);
 
 }  // namespace gpumem

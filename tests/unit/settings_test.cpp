@@ -103,7 +103,7 @@ TEST(Settings, EveryPairIsAcceptedOrRefusedAsDocumented) {
 }
 
 TEST(Settings, DefaultsGiveWay) {
-  EXPECT_EQ(parse({"GPUMEM_USE_ASYNC=1"}).settings.backend(), Backend::kDriverPool);
+  EXPECT_FALSE(parse({"GPUMEM_USE_ASYNC=1"}).settings.forwards_all());
   EXPECT_FALSE(parse({"GPUMEM_USE_POOL=0"}).settings.use_pinned_pool);
   EXPECT_TRUE(
       parse({"GPUMEM_USE_POOL=0", "GPUMEM_USE_ASYNC=1", "GPUMEM_FREE=event"}).errors.empty());

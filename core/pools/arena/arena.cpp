@@ -30,17 +30,26 @@ bool clearly_lacks(size_t bytes, CUdevice device) {
 
 }  // namespace
 
-Arena::Arena(Account& account, BlockTable& table, SkippedWaits& skipped_waits, CUdevice device)
-    : account_(account),
-      table_(table),
-      skipped_waits_(skipped_waits),
-      device_(static_cast<uint8_t>(device)),
-      malloc_heap_(streams_.emplace_front(account, table, device_, nullptr)),
-      chunks_(account, device) {}
-
-StreamHeap& Arena::add_stream(ContextFences& context) {
-  return streams_.emplace_front(account_, table_, device_, &context);
+CUresult Arena::Heap::create(const Request& request, Block*& block) {
+  const size_t size = round_up(request.bytes, kAlignment);
+  const bool may_borrow = request.is_retry && request.stream != nullptr;
+  bool grew = false;
+  do {
+    const CUresult result = arena_.refill(*this, size, grew);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && may_borrow &&
+        arena_.borrow(*this, request.stream, size))
+      continue;
+    GPUMEM_TRY(result);
+  } while ((block = reuse(request)) == nullptr);
+  if (grew) account.statistics.misses.add();
+  return CUDA_SUCCESS;
 }
+
+Arena::Arena(Account& memory, BlockTable& blocks, const SkippedWaits& skipped_waits)
+    : Pool({.backing = Backing::kMapping}, memory, blocks, nullptr),
+      skipped_waits_(skipped_waits),
+      malloc_heap_(streams_.emplace_front(*this, nullptr)),
+      chunks_(memory, static_cast<CUdevice>(memory.device)) {}
 
 CUresult Arena::refill(StreamHeap& stream, size_t size, bool& grew) {
   const Lock lock(mutex_);
@@ -59,7 +68,7 @@ CUresult Arena::refill(StreamHeap& stream, size_t size, bool& grew) {
 
 bool Arena::borrow(StreamHeap& heap, CUstream stream, size_t size) {
   const Lock lock(mutex_);
-  if (idle_bytes() < size) return false;
+  if (free_bytes() < size) return false;
   const auto adopt = [&](StreamHeap& other, Stamp until) REQUIRES(mutex_) {
     std::vector<Block*> ranges;
     other.with_ranges([&](FreeRanges& theirs) {
@@ -73,7 +82,7 @@ bool Arena::borrow(StreamHeap& heap, CUstream stream, size_t size) {
   std::multimap<size_t, StreamHeap*, std::greater<>> lenders;
   for (StreamHeap& other : streams_) {
     const size_t idle = other.idle_bytes();
-    if (&other != &heap && other.context() != nullptr && idle > 0) lenders.emplace(idle, &other);
+    if (&other != &heap && other.context != nullptr && idle > 0) lenders.emplace(idle, &other);
   }
   // Streams' own fences first: the context's also covers work that has nothing to do with this.
   for (const auto& [idle, lender] : lenders) {
@@ -82,14 +91,15 @@ bool Arena::borrow(StreamHeap& heap, CUstream stream, size_t size) {
   for (const auto& [idle, lender] : lenders) {
     StreamHeap& other = *lender;
     Stamp stamp = 0;
-    if (other.context()->record(Timeline::Use::kPolled, stamp) != CUDA_SUCCESS) continue;
-    if (adopt(other, other.context()->timeline().order_behind(stream))) return true;
+    if (other.context->record(Timeline::Use::kPolled, stamp) != CUDA_SUCCESS) continue;
+    if (adopt(other, other.context->timeline().order_behind(stream))) return true;
   }
   return false;
 }
 
-void Arena::trim(Wanted wanted, Stamp until, Chunks::Fit fit) {
-  if (held_bytes() == 0 || wanted() == 0) return;
+void Arena::trim(const Goal& goal, Chunks::Fit fit) {
+  if (held_bytes() == 0 || goal.wanted() == 0) return;
+  const Stamp until = goal.freed_by;
   const Lock lock(mutex_);
   look_at_contexts();
   for (StreamHeap& stream : streams_) {
@@ -100,7 +110,7 @@ void Arena::trim(Wanted wanted, Stamp until, Chunks::Fit fit) {
     // with.
     collect(stream, until, stream.last_free() > until ? kMiB : 0);
   }
-  unmap_shared(wanted(), until, fit);
+  unmap_shared(goal.wanted(), until, fit);
 }
 
 size_t Arena::releasable_bytes() {
@@ -124,12 +134,31 @@ size_t Arena::releasable_bytes() {
   return bytes;
 }
 
-CUresult Arena::set_access(const CUmemAccessDesc& access) {
+CUresult Arena::open_to(const CUmemAccessDesc& access) {
   const Lock lock(mutex_);
   return chunks_.set_access(access);
 }
 
-size_t Arena::idle_bytes() const {
+// Each heap is compared with the shared ranges alone, as blocks move between heaps meanwhile.
+void Arena::check_invariants() {
+  const Lock lock(mutex_);
+  chunks_.check_invariants();
+  shared_.check_invariants();
+  std::map<Address, Address> shared_ends;
+  for (const Block* range : shared_.list(0, kEndOfTime)) {
+    CHECK(chunks_.is_mapped({range->address, range->end()}));
+    shared_ends[range->end()] = range->address;
+  }
+  for (StreamHeap& stream : streams_) {
+    stream.check_invariants();
+    for (const Span span : stream.idle_spans()) {
+      const auto next = shared_ends.upper_bound(span.start);
+      CHECK(chunks_.is_mapped(span) && (next == shared_ends.end() || next->second >= span.end));
+    }
+  }
+}
+
+size_t Arena::free_bytes() const {
   if (held_bytes() == 0) return 0;
   size_t bytes = shared_.bytes();
   for (const StreamHeap& stream : streams_) bytes += stream.idle_bytes();
@@ -139,6 +168,7 @@ size_t Arena::idle_bytes() const {
 // Ranges coalesce only within one set, so a stream that has the arena to itself does best with all.
 void Arena::give_all_shared(StreamHeap& stream) {
   stream.with_ranges([&](FreeRanges& own) {
+    mutex_.check_held();
     for (Block* range : shared_.list(0, kEndOfTime)) {
       shared_.remove(range);
       own.insert(range, fence_clock.last_tick());
@@ -149,6 +179,7 @@ void Arena::give_all_shared(StreamHeap& stream) {
 // From the stream's own ranges and the shared ones.
 bool Arena::supply(StreamHeap& stream, size_t size) {
   return stream.with_ranges([&](FreeRanges& own) {
+    mutex_.check_held();
     if (own.good_fit(size) != nullptr) return true;
     if (Block* range = shared_.good_fit(size)) {
       const size_t share = std::min(range->size, stream.next_refill(size));
@@ -166,7 +197,7 @@ bool Arena::supply(StreamHeap& stream, size_t size) {
 
 // Cheapest first: what is known to be retired, then what streams' fences show, then the context's.
 bool Arena::supply_from_others(StreamHeap& stream, size_t size) {
-  if (idle_bytes() <= stream.idle_bytes() + shared_.bytes()) return false;
+  if (free_bytes() <= stream.idle_bytes() + shared_.bytes()) return false;
   const auto any_gives = [&](auto prepare) REQUIRES(mutex_) {
     for (StreamHeap& other : streams_) {
       if (&other == &stream || other.idle_bytes() == 0) continue;
@@ -187,6 +218,7 @@ bool Arena::supply_from_others(StreamHeap& stream, size_t size) {
 // Moves a stream's retired ranges to the shared ones. True if there were any.
 bool Arena::collect(StreamHeap& stream, Stamp until, size_t smallest) {
   return stream.with_ranges([&](FreeRanges& own) {
+    mutex_.check_held();
     const std::vector<Block*> retired = own.list(smallest, std::min(until, stream.retired()));
     for (Block* range : retired) {
       own.remove(range);
@@ -200,10 +232,10 @@ bool Arena::collect(StreamHeap& stream, Stamp until, size_t smallest) {
 void Arena::look_at_contexts() {
   std::vector<ContextFences*> seen;
   for (const StreamHeap& stream : streams_) {
-    if (stream.context() == nullptr || stream.idle_bytes() == 0) continue;
-    if (std::find(seen.begin(), seen.end(), stream.context()) != seen.end()) continue;
-    seen.push_back(stream.context());
-    stream.context()->is_idle();
+    if (stream.context == nullptr || stream.idle_bytes() == 0) continue;
+    if (std::find(seen.begin(), seen.end(), stream.context) != seen.end()) continue;
+    seen.push_back(stream.context);
+    stream.context->is_idle();
   }
 }
 
@@ -221,7 +253,8 @@ CUresult Arena::grow(StreamHeap& stream, size_t size) {
     no_remap_until_ = std::max(no_remap_until_, start) + (now() - start) * 3 * kRemapTimeShare;
     growth = choose_growth(stream, size, step);
   }
-  if (clearly_lacks(excess(growth.size(), step), device_)) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (clearly_lacks(excess(growth.size(), step), static_cast<CUdevice>(account.device)))
+    return CUDA_ERROR_OUT_OF_MEMORY;
   CUresult result = chunks_.map(growth);
   if (result == CUDA_ERROR_OUT_OF_MEMORY && growth.size() <= round_up(step, chunks_.granule())) {
     growth = choose_growth(stream, size, 0);
@@ -230,6 +263,7 @@ CUresult Arena::grow(StreamHeap& stream, size_t size) {
   GPUMEM_TRY(result);
   peak_held_ = std::max(peak_held_.get(), held_bytes());
   stream.with_ranges([&](FreeRanges& own) {
+    mutex_.check_held();
     // The stream gets the run that holds the request. What lies beyond stays shared.
     Runs runs(own, shared_);
     const size_t before = runs.widen({growth.start, growth.start}, size).size();
@@ -247,6 +281,7 @@ CUresult Arena::grow(StreamHeap& stream, size_t size) {
 Span Arena::choose_growth(StreamHeap& stream, size_t size, size_t least) {
   const size_t granule = chunks_.granule();
   return stream.with_ranges([&](FreeRanges& own) {
+    mutex_.check_held();
     const Runs runs(own, shared_);
     for (const auto& [start, end] : chunks_.holes()) {
       if (runs.widen({start, end}, size).size() < size) continue;
@@ -260,13 +295,14 @@ Span Arena::choose_growth(StreamHeap& stream, size_t size, size_t least) {
 
 // Unmaps free chunks that lie in the wrong place, so that the growth does not set a new peak.
 void Arena::make_room(StreamHeap& stream, Span growth, size_t size) {
-  if (idle_bytes() < std::max(growth.size(), kSlack) / 2) return;
-  if (stream.context() != nullptr) {
+  if (free_bytes() < std::max(growth.size(), kSlack) / 2) return;
+  if (stream.context != nullptr) {
     stream.timeline()->poll();
-    stream.context()->is_idle();
+    stream.context->is_idle();
   }
   std::vector<Span> movable;
   stream.with_ranges([&](FreeRanges& own) {
+    mutex_.check_held();
     const Span spared = Runs(own, shared_).widen(growth, growth.size() + size);
     size_t wanted = held_bytes() + growth.size() - peak_held_;
     for (FreeRanges* ranges : {&shared_, &own}) {

@@ -6,48 +6,67 @@
 
 namespace gpumem {
 
-// Every mapped byte is in a live block, in one stream's heap, or in the shared ranges, which all
-// later work may use. This class is the slow path: it moves bytes between those and the driver.
-class Arena {
+// It splits and coalesces ranges of addresses. Most calls need only their stream's heap; this class
+// is the slow path, which moves bytes between the heaps and the driver. As a Pool, it serves
+// cudaMalloc with GPUMEM_USE_VMM=1, and stands for all its heaps when memory is to go back.
+//
+// Invariant: every mapped byte is in one block that is not idle, in one heap, or in shared_, which
+// all later work may use. mutex_ guards shared_ and the chunks.
+class Arena final : public Pool {
  public:
-  Arena(Account& account, BlockTable& table, SkippedWaits& skipped_waits, CUdevice device);
+  // A heap that the arena refills.
+  class Heap final : public StreamHeap {
+   public:
+    Heap(Arena& arena, ContextFences* owner)
+        : StreamHeap(arena.account, arena.table, owner), arena_(arena) {}
 
-  StreamHeap& add_stream(ContextFences& context);
-  const StableList<StreamHeap>& streams() const { return streams_; }
+    CUresult create(const Request& request, Block*& block) override;
+    void recycle(Block* block) override { arena_.recycle(block); }
 
-  // For cudaMalloc with GPUMEM_USE_VMM=1.
-  StreamHeap& malloc_heap() { return malloc_heap_; }
+   private:
+    Arena& arena_;
+  };
 
+  Arena(Account& memory, BlockTable& blocks, const SkippedWaits& skipped_waits);
+
+  StreamHeap& add_stream(ContextFences& owner) { return streams_.emplace_front(*this, &owner); }
+  const StableList<Heap>& streams() const { return streams_; }
+
+  Block* reuse(const Request& request) override { return malloc_heap_.reuse(request); }
+  CUresult create(const Request& request, Block*& block) override {
+    return malloc_heap_.create(request, block);
+  }
+  void recycle(Block* block) override { malloc_heap_.put(block); }
+  bool has_idle(Stamp /*freed_by*/) override { return held_bytes() > 0; }
+  bool reclaim(const Goal& goal) override { return trim(goal, Chunks::Fit::kAtLeast), false; }
+  size_t idle_bytes() const override {
+    return account.beyond_threshold(free_bytes(), held_bytes());
+  }
+  size_t releasable_bytes() override;
+  CUresult open_to(const CUmemAccessDesc& access) override;
+  void check_invariants() override;
+
+  // As cuMemPoolTrimTo: never below `bytes_to_keep`.
+  void trim_to(size_t bytes_to_keep) {
+    trim({[&] { return excess(held_bytes(), bytes_to_keep); }}, Chunks::Fit::kAtMost);
+  }
+
+  // These three read only what is thread-safe.
+  bool contains(Address address) const NO_LOCK_ANALYSIS { return chunks_.contains(address); }
+  size_t held_bytes() const NO_LOCK_ANALYSIS { return chunks_.bytes(); }
+  size_t free_bytes() const NO_LOCK_ANALYSIS;  // In no block, whatever the threshold is.
+
+  size_t peak_held_bytes() const { return peak_held_; }
+  void reset_peak_held() { peak_held_ = held_bytes(); }
+
+ private:
   // Gives the stream a range of at least `size`, never waiting for the device or ordering streams.
   CUresult refill(StreamHeap& stream, size_t size, bool& grew);
 
   // A last resort: makes the stream wait for others so that it can have what they freed.
   bool borrow(StreamHeap& heap, CUstream stream, size_t size);
 
-  // Worked out under the lock, or two trims would each release the same excess.
-  using Wanted = FunctionRef<size_t()>;
-
-  // Unmaps up to about `wanted` bytes that are retired and were freed by `until`.
-  void trim(Wanted wanted, Stamp until = kEndOfTime) { trim(wanted, until, Chunks::Fit::kAtLeast); }
-
-  // As cuMemPoolTrimTo: never below `bytes_to_keep`.
-  void trim_to(size_t bytes_to_keep) {
-    trim([&] { return excess(held_bytes(), bytes_to_keep); }, kEndOfTime, Chunks::Fit::kAtMost);
-  }
-
-  // What trim() could unmap once all work is complete.
-  size_t releasable_bytes();
-
-  CUresult set_access(const CUmemAccessDesc& access);
-
-  bool contains(Address address) const { return chunks_.contains(address); }
-  size_t held_bytes() const { return chunks_.bytes(); }
-  size_t idle_bytes() const;
-  size_t peak_held_bytes() const { return peak_held_; }
-  void reset_peak_held() { peak_held_ = held_bytes(); }
-
- private:
-  void trim(Wanted wanted, Stamp until, Chunks::Fit fit);
+  void trim(const Goal& goal, Chunks::Fit fit);
   void give_all_shared(StreamHeap& stream) REQUIRES(mutex_);
   bool supply(StreamHeap& stream, size_t size) REQUIRES(mutex_);
   bool supply_from_others(StreamHeap& stream, size_t size) REQUIRES(mutex_);
@@ -58,21 +77,35 @@ class Arena {
   void make_room(StreamHeap& stream, Span growth, size_t size) REQUIRES(mutex_);
   void unmap_shared(size_t wanted, Stamp until, Chunks::Fit fit) REQUIRES(mutex_);
 
-  Account& account_;
-  BlockTable& table_;
-  SkippedWaits& skipped_waits_;
-  const uint8_t device_;
-  StableList<StreamHeap> streams_;
-  StreamHeap& malloc_heap_;
+  const SkippedWaits& skipped_waits_;
+  StableList<Heap> streams_;
+  Heap& malloc_heap_;
 
-  Mutex<Rank::kStorage>
-      mutex_;  // Guards chunks_ and shared_, except for their thread-safe members.
-  Chunks chunks_;
-  FreeRanges shared_;
+  Mutex<Rank::kStorage> mutex_;
+  Chunks chunks_ GUARDED_BY(mutex_);
+  FreeRanges shared_ GUARDED_BY(mutex_);
   Relaxed<size_t> peak_held_;
   const StreamHeap* last_refilled_ GUARDED_BY(mutex_) = nullptr;
   size_t refills_in_a_row_ GUARDED_BY(mutex_) = 0;
   Time no_remap_until_ GUARDED_BY(mutex_);
+};
+
+// One context's cudaMalloc blocks from the arena. It has no state of its own.
+class ArenaMalloc final : public Pool {
+ public:
+  ArenaMalloc(Arena& arena, ContextFences& owner)
+      : Pool({.backing = Backing::kMapping}, arena.account, arena.table, &owner), arena_(arena) {}
+
+  Block* reuse(const Request& request) override { return arena_.reuse(request); }
+  CUresult create(const Request& request, Block*& block) override {
+    return arena_.create(request, block);
+  }
+  void recycle(Block* block) override { arena_.recycle(block); }
+  void lose(Block* block) override { recycle(block); }  // A mapping outlives its context.
+  CUresult open_to(const CUmemAccessDesc& access) override { return arena_.open_to(access); }
+
+ private:
+  Arena& arena_;
 };
 
 }  // namespace gpumem

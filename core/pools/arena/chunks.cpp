@@ -112,6 +112,21 @@ CUresult Chunks::set_access(const CUmemAccessDesc& access) {
   return CUDA_SUCCESS;
 }
 
+bool Chunks::is_mapped(Span span) const {
+  const auto after = holes_.lower_bound(span.end);
+  return contains(span.start) && contains(span.end - 1) &&
+         (after == holes_.begin() || std::prev(after)->second <= span.start);
+}
+
+void Chunks::check_invariants() const {
+  size_t bytes = 0;
+  for (const auto& [start, end] : mapped_) {
+    CHECK(start < end && is_mapped({start, end}));
+    bytes += end - start;
+  }
+  CHECK(bytes == bytes_);
+}
+
 CUresult Chunks::map_one(Span chunk) const {
   CUmemGenericAllocationHandle memory = 0;
   GPUMEM_TRY(driver.cuMemCreate(&memory, chunk.size(), &properties_, 0));

@@ -11,6 +11,7 @@
 
 namespace gpumem {
 
+// Invariant: chunks and holes do not overlap, and bytes_ is the sum of the chunks.
 // Only contains() and bytes() are thread-safe; the arena's lock guards the rest.
 class Chunks {
  public:
@@ -41,6 +42,9 @@ class Chunks {
 
   // Sets what another device may do with all chunks, now and later.
   CUresult set_access(const CUmemAccessDesc& access);
+
+  bool is_mapped(Span span) const;
+  void check_invariants() const;
 
  private:
   CUresult map_one(Span chunk) const;

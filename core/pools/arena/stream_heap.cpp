@@ -11,9 +11,41 @@ constexpr size_t kMostRefill = 8 * kMiB;
 
 }  // namespace
 
-StreamHeap::StreamHeap(Account& account, BlockTable& table, uint8_t device, ContextFences* context)
-    : device_(device), account_(account), table_(table), context_(context) {
-  if (context != nullptr) timeline_.emplace(context->source(), kMostFences);
+StreamHeap::StreamHeap(Account& memory, BlockTable& blocks, ContextFences* owner)
+    : Pool({.backing = Backing::kMapping, .stream_ordered = owner != nullptr}, memory, blocks,
+           owner) {
+  if (owner != nullptr) timeline_.emplace(owner->source(), kMostFences);
+}
+
+Block* StreamHeap::reuse(const Request& request) {
+  const Lock lock(lock_);
+  Block* block = take_locked(round_up(request.bytes, kAlignment));
+  if (block != nullptr) unfenced_ = excess(unfenced_, block->size);
+  return block;
+}
+
+std::vector<Span> StreamHeap::idle_spans() {
+  const Lock lock(lock_);
+  std::vector<Block*> idle = ranges_.list(0, kEndOfTime);
+  idle.insert(idle.end(), last_freed_.begin(), last_freed_.end());
+  std::vector<Span> spans;
+  for (const Block* block : idle) {
+    if (block != nullptr) spans.push_back({block->address, block->end()});
+  }
+  return spans;
+}
+
+void StreamHeap::check_invariants() {
+  const Lock lock(lock_);
+  ranges_.check_invariants();
+  size_t bytes = 0;
+  for (const Block* block : last_freed_) {
+    if (block == nullptr) continue;
+    CHECK(block->state == Block::State::kIdle && last_freed_[slot_of(block->size)] == block);
+    CHECK(table.visit(block->address, [&](const Block& entry) { CHECK(&entry == block); }));
+    bytes += block->size;
+  }
+  CHECK(bytes == last_freed_bytes_);
 }
 
 void StreamHeap::free(Block* block, CUstream stream) {
@@ -23,11 +55,6 @@ void StreamHeap::free(Block* block, CUstream stream) {
     follow_up = free_locked(block);
   }
   finish_free(follow_up, stream);
-}
-
-Block* StreamHeap::take(size_t size) {
-  const Lock lock(lock_);
-  return take_locked(size);
 }
 
 void StreamHeap::put(Block* block) {
@@ -62,7 +89,7 @@ CUresult StreamHeap::add_fence(Timeline::Record record, Stamp& stamp) {
   for (Backoff backoff;
        (result = timeline_->record(Timeline::Use::kPolled, record, stamp)) == kRefused;
        backoff.pause()) {
-    if (context_->handle() == nullptr) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    if (context->handle() == nullptr) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
   }
   GPUMEM_TRY(result);
   // Blocks outside this heap may be pending on the fence. Until it completes, no later stream may
@@ -83,29 +110,26 @@ size_t StreamHeap::next_refill(size_t size) {
 }
 
 Stamp StreamHeap::retired() const {
-  return context_ == nullptr ? kEndOfTime : std::max(timeline_->retired(), context_->retired());
+  return context == nullptr ? kEndOfTime : std::max(timeline_->retired(), context->retired());
 }
 
 Block* StreamHeap::claim(Address address) {
-  return table_.claim(address, [&](const Block& block) { return is_ours(block); }).block;
+  return table.claim(address, [&](const Block& block) { return is_ours(block); }).block;
 }
 
 Block* StreamHeap::carve(size_t size) {
   Block* block = ranges_.take(size);
-  if (block == nullptr) return nullptr;
-  block->heap = context_ == nullptr ? Heap::kArenaWhole : Heap::kArena;
-  block->device = device_;
-  table_.insert(block);
+  if (block != nullptr) table.insert(block);
   return block;
 }
 
 void StreamHeap::dissolve(Block* block) {
-  table_.erase(block);
+  table.erase(block);
   ranges_.insert(block, fence_clock.last_tick());
 }
 
 void StreamHeap::finish_free(FollowUp follow_up, CUstream stream) {
-  if (follow_up.list_slack) account_.usage.list(&slack_);
+  if (follow_up.list_slack) account.usage.list(&slack_);
   // If this fails, a later fence or an idle context retires these frees.
   Stamp stamp = 0;
   if (follow_up.record_fence) record_fence(stream, stamp);

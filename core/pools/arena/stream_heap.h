@@ -4,33 +4,37 @@
 #include <array>
 #include <optional>
 
-#include "core/blocks/block_table.h"
 #include "core/blocks/free_ranges.h"
-#include "core/order/context_fences.h"
-#include "core/pools/account.h"
+#include "core/pools/pool.h"
 
 namespace gpumem {
 
-// Anyone else may have a range only once its stamp is retired. Objects are reused for later streams
-// of the same context and never deleted. The lock is taken after the arena's and the usage
-// counter's.
-class alignas(64) StreamHeap {
+// A stream's work runs in order, so it may reuse what it has freed at once. Anyone else may have a
+// range only once its stamp is retired. An object serves later streams of its context in turn.
+//
+// Invariant: the idle bytes are in ranges_, which are not in the table, or in last_freed_, which
+// are. lock_ guards them.
+class alignas(64) StreamHeap : public Pool {
  public:
   // Without a context it serves cudaMalloc, whose frees are already ordered when they get here.
-  StreamHeap(Account& account, BlockTable& table, uint8_t device, ContextFences* context);
+  StreamHeap(Account& memory, BlockTable& blocks, ContextFences* owner);
 
-  // cudaMallocAsync. 0 if nothing here fits.
+  Block* reuse(const Request& request) final;
+  size_t idle_bytes() const final NO_LOCK_ANALYSIS { return ranges_.bytes() + last_freed_bytes_; }
+  void check_invariants() final;
+  std::vector<Span> idle_spans();  // For checks: unlike with_ranges(), it coalesces nothing.
+
+  // cudaMallocAsync on the fast path, which counts the block itself. 0 if nothing here fits.
   Address allocate(size_t bytes);
 
-  // cudaFreeAsync. False unless the address is a live Heap::kArena block's, on this device.
+  // cudaFreeAsync. False unless the address is a live block's from this device's streams.
   bool free(Address address, CUstream stream);
 
   // The same in two steps. The second also takes a block that was claimed elsewhere.
   Block* claim(Address address);
   void free(Block* block, CUstream stream);
 
-  // The same as allocate and free, but with nothing counted and no fence.
-  Block* take(size_t size);
+  // Takes an idle block, with nothing counted and no fence.
   void put(Block* block);
 
   // Takes a range that other work may still use, and that this stream has been ordered behind.
@@ -54,16 +58,13 @@ class alignas(64) StreamHeap {
   void fence_soon();
 
   // How much to take from the shared ranges for a request, so that the next ones need not ask.
-  size_t next_refill(size_t size);
+  size_t next_refill(size_t size) NO_LOCK_ANALYSIS;  // Only within with_ranges().
 
   Stamp retired() const;
   Stamp last_free() const { return last_free_; }
   bool all_retired() const { return last_free() <= retired(); }
-  size_t idle_bytes() const { return ranges_.bytes() + last_freed_bytes_; }
   uint64_t allocations() const { return allocations_; }
   uint64_t frees() const { return frees_; }
-  uint8_t device() const { return device_; }
-  ContextFences* context() const { return context_; }
   Timeline* timeline() { return timeline_ ? &*timeline_ : nullptr; }
 
   // The stream's handle while it has one of its own, by which a cached pointer is checked.
@@ -86,7 +87,8 @@ class alignas(64) StreamHeap {
   static size_t slot_of(uint64_t key) { return (key * 0x9E3779B97F4A7C15U) >> 60; }
 
   bool is_ours(const Block& block) const {
-    return block.heap == Heap::kArena && block.device == device_;
+    const Pool& pool = pool_of(block);
+    return &pool == this || (&pool.account == &account && pool.is_stream_heap());
   }
   Block* take_locked(size_t size) REQUIRES(lock_);
   Block* carve(size_t size) REQUIRES(lock_);
@@ -98,7 +100,6 @@ class alignas(64) StreamHeap {
   void flush() REQUIRES(lock_);
 
   SpinLock<Rank::kFreeLists> lock_;
-  const uint8_t device_;
   UsageCounter::Slack slack_ GUARDED_BY(lock_){&lock_};
   size_t unfenced_ GUARDED_BY(lock_) = 0;  // Freed since the last fence and not taken back.
   size_t budget_ GUARDED_BY(lock_) = kLeastBudget;
@@ -107,16 +108,13 @@ class alignas(64) StreamHeap {
   Relaxed<uint64_t> allocations_;
   Relaxed<uint64_t> frees_;
 
-  // The last small block freed for each hash of size, left whole and in the table.
+  // The last small block freed for each hash of size, not coalesced.
   std::array<Block*, kSlots> last_freed_ GUARDED_BY(lock_){};
   // The last block allocated for each hash of address. Entries may be stale.
   std::array<Block*, kSlots> recent_ GUARDED_BY(lock_){};
 
-  Account& account_;
-  BlockTable& table_;
-  ContextFences* const context_;
-  size_t refill_ = 0;  // Guarded by the arena's lock.
-  FreeRanges ranges_;  // Guarded by lock_, except for bytes().
+  size_t refill_ GUARDED_BY(lock_) = 0;
+  FreeRanges ranges_ GUARDED_BY(lock_);
   std::optional<Timeline> timeline_;
 };
 
@@ -128,15 +126,14 @@ class alignas(64) StreamHeap {
     Block* block = take_locked(round_up(bytes, kAlignment));
     if (block == nullptr) return 0;
     address = block->address;
-    block->stream = this;
-    block->hand_out(bytes);
+    block->hand_out(*this, bytes);
     recent_[slot_of(address)] = block;
     unfenced_ = excess(unfenced_, block->size);
     allocations_ += 1;
     uncounted = excess(bytes, slack_.bytes);
     slack_.bytes -= bytes - uncounted;
   }
-  if (uncounted > 0) account_.usage.charge(uncounted, true, 0);
+  if (uncounted > 0) account.usage.charge(uncounted, true, 0);
   return address;
 }
 
@@ -145,9 +142,9 @@ class alignas(64) StreamHeap {
   {
     const Lock lock(lock_);
     Block* block = recent_[slot_of(address)];
-    if (block != nullptr && block->live.load(std::memory_order_acquire) &&
-        block->address == address && is_ours(*block)) [[likely]] {
-      block->live.store(false, std::memory_order_relaxed);
+    if (block != nullptr && block->is_live() && block->address == address && is_ours(*block))
+        [[likely]] {
+      block->claim();
     } else if ((block = claim(address)) == nullptr) {
       return false;
     }
@@ -181,6 +178,7 @@ class alignas(64) StreamHeap {
   frees_ += 1;
   slack_.bytes += block->requested;
   unfenced_ += block->size;
+  block->make_idle();
   put_locked(block);
   const FollowUp follow_up{!std::exchange(slack_.listed, true), unfenced_ > budget_};
   if (follow_up.record_fence) {

@@ -1,0 +1,116 @@
+// The way of an allocation: route, limit, attempt, reclaim and retry, count, fill, notify.
+#include "core/allocator/allocator.h"
+#include "core/allocator/out_of_memory_message.h"
+#include "core/base/cancellation.h"
+
+namespace gpumem {
+
+Allocator::Allocator(const Settings& settings, Ordering& ordering, Registry& registry,
+                     Reclaimer& reclaimer, Rescue& rescue, Observer* observer)
+    : ordering_(ordering),
+      registry_(registry),
+      observer_(observer),
+      settings_(settings),
+      reclaimer_(reclaimer),
+      rescue_(rescue) {
+  if (!settings.use_pool || settings.limit || settings.fill != Fill::kOff)
+    ordering.off_fast_path = true;
+}
+
+CUresult Allocator::allocate(Request request) {
+  if (in_host_callback()) return request.forward();
+  const NoCancellation no_cancellation;
+  const Route way = route(request);
+  const CUresult result =
+      way.pool != nullptr
+          ? serve(way, request)
+          : rescue_.retry(request.forward,
+                          request.named_pool != nullptr ? &registry_.pinned : nullptr);
+  if (way.context != nullptr && result == CUDA_ERROR_OUT_OF_MEMORY)
+    note_failure(request, *way.context);
+  if (way.context != nullptr && way.pool == nullptr && result == CUDA_SUCCESS) {
+    way.context->device.statistics.count(Call::kCaptured);
+    way.context->device.statistics.forwarded.add();
+  }
+  if constexpr (kCheckedBuild) registry_.check_invariants();
+  return result;
+}
+
+CUresult Allocator::serve(const Route& route, Request& request) {
+  const MemoryKind& kind = route.pool->traits.kind;
+  Memory& memory = registry_.memory_of(*route.pool);
+  const size_t quota = kind.limited ? request.bytes : 0;
+  // Managed memory takes no room until it is used, but emptying a cache cannot help a size that is
+  // beyond the whole machine.
+  const bool takes_room =
+      &kind != &kManagedMemory || request.bytes > memory.total + registry_.pinned.total;
+  const auto attempt = [&] {
+    const CUresult result = take_block(route, request);
+    request.is_retry = true;
+    return result;
+  };
+  CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
+  if (memory.take_quota(quota)) {
+    result = rescue_.retry(attempt, &memory, takes_room ? request.bytes : 0);
+    if (result != CUDA_SUCCESS) memory.return_quota(quota);
+  }
+  if (result != CUDA_SUCCESS) {
+    request.set_address(0);
+    memory.statistics.failures.add();
+    return result;
+  }
+  memory.statistics.count(request.call);
+  if (memory.limit && memory.held > *memory.limit && kind.limited)
+    reclaimer_.reclaim(memory, {Goal::Amount::kOverLimit}, Effort::kIfIdle);
+  if (kind.filled && settings_.fill != Fill::kOff) fill(request, route);
+  memory.tell(observer_, memory.event(Record::kAllocate, request.call, request.stream,
+                                      request.address(), request.bytes));
+  return CUDA_SUCCESS;
+}
+
+CUresult Allocator::take_block(const Route& route, const Request& request) {
+  Pool& pool = *route.pool;
+  Block* block = route.may_reuse ? pool.reuse(request) : nullptr;
+  if (PendingBlocks& pending = registry_.memory_of(pool).pending;
+      block == nullptr && pending.bytes() > 0) {
+    pending.drain();
+    if (route.may_reuse) block = pool.reuse(request);
+  }
+  if (block == nullptr) {
+    GPUMEM_TRY(pool.create(request, block));
+    // A graph may free a block unseen, and a reset on another thread may not have been noted yet.
+    if (Block* stale = pool.table.insert(block)) {
+      uncount(*stale);
+      stale->make_idle();
+      pool_of(*stale).drop(stale);
+    }
+  }
+  pool.account.usage.charge(request.bytes, pool.is_stream_heap());
+  request.set_address(block->address);
+  block->hand_out(pool, request.bytes);
+  return CUDA_SUCCESS;
+}
+
+// A failure shows in the program's next call.
+void Allocator::fill(const Request& request, const Route& route) const {
+  // All ones is a NaN in every floating-point format, and a huge or negative integer.
+  const unsigned char byte = settings_.fill == Fill::kZero ? 0 : 0xFF;
+  if (route.pool->traits.kind.on_host)
+    return void(std::memset(to_pointer(request.address()), byte, request.bytes));
+  const RelaxedCapture relaxed;
+  CUstream stream = request.stream;
+  if (stream == nullptr && route.context->own_streams().work_stream(stream) != CUDA_SUCCESS) return;
+  driver.cuMemsetD8Async(request.address(), byte, request.bytes, stream);
+  if (request.stream == nullptr) driver.cuStreamSynchronize(stream);
+}
+
+void Allocator::note_failure(const Request& request, Context& context) {
+  const bool on_host = request.call == Call::kMallocHost;
+  if (!on_host && settings_.report.kind != ReportTarget::Kind::kOff)
+    explain_out_of_memory(context, request, observer_);
+  const Memory& memory = on_host ? registry_.pinned : context.device;
+  memory.tell(observer_,
+              memory.event(Record::kFailure, request.call, request.stream, 0, request.bytes));
+}
+
+}  // namespace gpumem

@@ -1,0 +1,106 @@
+// The one way to allocate and the one way to free, for every kind of memory and every pool.
+#pragma once
+
+#include "core/reclaim/rescue.h"
+
+namespace gpumem {
+
+// One of the program's freeing calls.
+struct FreeRequest {
+  Call call;
+  Address address;
+  Forward forward;
+  CUstream stream = nullptr;  // Null unless the call is stream-ordered.
+};
+
+// It chooses the pool, enforces the limit, retries, waits, counts, fills and tells the observer.
+// Invariant: a memory's usage counter has exactly the blocks that are live or claimed. It has no
+// lock: a block that is being freed is claimed, and so is one thread's.
+class Allocator {
+ public:
+  Allocator(const Settings& settings, Ordering& ordering, Registry& registry, Reclaimer& reclaimer,
+            Rescue& rescue, Observer* observer);
+
+  CUresult allocate(Request request);         // In allocate.cpp.
+  CUresult free(const FreeRequest& request);  // In free.cpp, and waiting_free.cpp.
+
+  // The fast path: the same for an async call that needs nothing but its stream's heap. It is
+  // inlined into the hook, and makes no virtual call unless there is an observer. False if the call
+  // has to go the long way.
+  bool try_allocate_async(CUdeviceptr* address, size_t bytes, CUstream stream);
+  bool try_free_async(CUdeviceptr address, CUstream stream);
+
+  // The context has ended, and with it the blocks that were its own.
+  void lose_blocks_of(Context& context, bool on_purpose);
+
+ private:
+  struct Route {
+    Pool* pool = nullptr;  // Null if the call is none of gpumem's business.
+    Context* context = nullptr;
+    bool may_reuse = true;
+  };
+  struct StreamState {
+    CUresult error = CUDA_SUCCESS;
+    bool capturing = false;
+  };
+
+  // routing.cpp
+  Route route(const Request& request);
+  Route route_async(const Request& request);
+  StreamState state_of(CUstream stream) const;
+
+  // allocate.cpp
+  CUresult serve(const Route& route, Request& request);
+  CUresult take_block(const Route& route, const Request& request);
+  void fill(const Request& request, const Route& route) const;
+  void note_failure(const Request& request, Context& context);
+
+  // free.cpp. Each takes a claimed block, which is still claimed if it fails.
+  CUresult free_claimed(Block* block, const FreeRequest& request);
+  CUresult free_by_driver(Block* block, const FreeRequest& request);
+  CUresult free_on_stream(Block* block, const FreeRequest& request);
+  CUresult free_async_block_now(Block* block);
+  CUresult free_unknown(const FreeRequest& request, bool already_free);
+  bool free_observed(StreamHeap& heap, Address address, CUstream stream);
+  static void uncount(const Block& block);
+  static void count_free(const Block& block, Call call);
+  static void recycle(Block* block, Call call);
+
+  // waiting_free.cpp
+  CUresult wait_and_free(Block* block, const FreeRequest& request, Reason& reason);
+  CUresult free_without_fence(Block* block, const FreeRequest& request);
+  CUresult wait_for_users(const Pool& pool);
+  CUresult defer(Block* block, Memory& memory);
+
+  [[gnu::always_inline]] StreamHeap* fast_heap(CUstream stream) {
+    return ordering_.allows_fast_path() && is_programs_thread ? registry_.cached_heap(stream)
+                                                              : nullptr;
+  }
+
+  Ordering& ordering_;
+  Registry& registry_;
+  Observer* const observer_;
+  const Settings& settings_;
+  Reclaimer& reclaimer_;
+  Rescue& rescue_;
+};
+
+[[gnu::always_inline]] inline bool Allocator::try_allocate_async(CUdeviceptr* address, size_t bytes,
+                                                                 CUstream stream) {
+  StreamHeap* heap = fast_heap(stream);
+  if (heap == nullptr || address == nullptr || bytes - 1 >= SizeBins::kSizeLimit / 2) return false;
+  if ((*address = heap->allocate(bytes)) == 0) return false;
+  if (observer_ != nullptr) [[unlikely]] {
+    heap->account.tell(observer_, heap->account.event(Record::kAllocate, Call::kMallocAsync, stream,
+                                                      *address, bytes));
+  }
+  return true;
+}
+
+[[gnu::always_inline]] inline bool Allocator::try_free_async(CUdeviceptr address, CUstream stream) {
+  StreamHeap* heap = fast_heap(stream);
+  if (heap == nullptr || ordering_.implicit.has_work_since(heap->ordered, stream)) return false;
+  return observer_ == nullptr ? heap->free(address, stream) : free_observed(*heap, address, stream);
+}
+
+}  // namespace gpumem

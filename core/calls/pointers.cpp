@@ -1,0 +1,162 @@
+#include "core/calls/pointers.h"
+
+#include <cstring>
+
+#include "core/os/output.h"
+
+namespace gpumem {
+namespace {
+
+// The driver counts its own ids up from 1.
+constexpr uint64_t kFirstBufferId = uint64_t{1} << 48;
+constinit std::atomic<uint32_t> buffer_ids{0};
+
+// An address that the driver knows nothing about, which is how a freed one must look.
+constinit const char kStranger = 0;
+
+struct Description {
+  enum class State { kDrivers, kFreed, kLive };
+  State state = State::kDrivers;
+  Pool* pool = nullptr;
+  Address base = 0;
+  size_t size = 0;
+  uint64_t id = 0;
+  bool no_reuse = false;
+
+  bool is_mapped() const { return pool->traits.backing == Pool::Backing::kMapping; }
+};
+using State = Description::State;
+
+Description describe(Registry& registry, Address address,
+                     std::optional<bool> no_reuse = std::nullopt) {
+  Description found;
+  const auto read = [&](Block& block) {
+    if (block.is_live() && !pool_of(block).traits.caches) return;
+    if (!block.is_live() || address - block.address >= block.requested) {
+      found.state = State::kFreed;
+      return;
+    }
+    while (block.id == 0) block.id = ++buffer_ids;
+    found = {State::kLive, &pool_of(block), block.address, block.requested,
+             kFirstBufferId + block.id};
+    // What the driver knows of a block cannot be undone; a mapped block's flag is only gpumem's.
+    if (no_reuse && (*no_reuse || found.is_mapped())) block.no_reuse = *no_reuse;
+    found.no_reuse = block.no_reuse;
+  };
+  if (registry.table.visit(address, read)) return found;
+  if (registry.arena_holding(address) != nullptr) {
+    if (!registry.table.visit_containing(address, read)) found.state = State::kFreed;
+    return found;
+  }
+  CUdeviceptr base = 0;
+  if (driver.cuPointerGetAttribute(&base, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, address) ==
+      CUDA_SUCCESS) {
+    registry.table.visit(base, read);
+  }
+  return found;
+}
+
+template <typename Value>
+void store(void* destination, Value value) {
+  if (destination != nullptr) std::memcpy(destination, &value, sizeof(Value));  // NOLINT
+}
+
+void correct(const Description& block, CUpointer_attribute attribute, void* value) {
+  const bool async = block.pool->traits.stream_ordered;
+  switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: return store(value, block.base);
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE: return store(value, block.size);
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID: return store(value, block.id);
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+      return store(value, async ? nullptr : block.pool->context->handle());
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+      return store(value, async ? context_of(*block.pool)->device.default_pool() : nullptr);
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+      if (block.is_mapped()) store<unsigned>(value, block.no_reuse ? 1 : 0);
+      return;
+    default: return;
+  }
+}
+
+void explain_missing_ipc(const Description& block) {
+  static constinit std::atomic<bool> said{false};
+  if (block.pool->traits.stream_ordered ||
+      block.pool->traits.backing == Pool::Backing::kAllocation || said.exchange(true))
+    return;
+  const std::string setting = block.is_mapped() ? "GPUMEM_USE_VMM=1" : "GPUMEM_USE_ASYNC=1";
+  warn("cudaIpcGetMemHandle fails because of " + setting +
+       ", whose memory cannot be shared that way. Unset it for this program.");
+}
+
+}  // namespace
+
+CUresult PointerCalls::get_range(Query query, CUdeviceptr* base, size_t* size,
+                                 CUdeviceptr address) {
+  const Description block = describe(registry, address);
+  GPUMEM_TRY(query(block.state == State::kFreed ? to_address(&kStranger) : address));
+  if (block.state == State::kLive) {
+    store(base, block.base);
+    store(size, block.size);
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult PointerCalls::get_attributes(Query query, unsigned count,
+                                      const CUpointer_attribute* attributes, void* const* values,
+                                      CUdeviceptr address) {
+  if (attributes == nullptr || values == nullptr) return query(address);
+  const CUpointer_attribute* end = attributes + count;
+  const bool rdma = std::find(attributes, end, CU_POINTER_ATTRIBUTE_P2P_TOKENS) != end;
+  if (rdma) ordering.skipped_waits.complete();
+  const Description block = describe(registry, address, rdma ? std::optional(true) : std::nullopt);
+  GPUMEM_TRY(query(block.state == State::kFreed ? to_address(&kStranger) : address));
+  for (unsigned i = 0; i < count && block.state != State::kDrivers; ++i) {
+    if (block.state == State::kLive) {
+      correct(block, attributes[i], values[i]);
+    } else if (attributes[i] == CU_POINTER_ATTRIBUTE_HOST_POINTER) {
+      store(values[i], address);
+    }
+  }
+  return CUDA_SUCCESS;
+}
+
+// SYNC_MEMOPS, the one attribute that can be set, is how a program prepares a block for RDMA.
+CUresult PointerCalls::set_attribute(Forward forward, const void* value,
+                                     CUpointer_attribute attribute, CUdeviceptr address) {
+  if (value == nullptr || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) return forward();
+  ordering.skipped_waits.complete();
+  const Description block =
+      describe(registry, address, *static_cast<const unsigned char*>(value) != 0);
+  if (block.state == State::kFreed) return CUDA_ERROR_INVALID_VALUE;
+  // Mapped memory refuses it, but the async memory that it stands in for does not.
+  return block.state == State::kLive && block.pool->is_stream_heap() ? CUDA_SUCCESS : forward();
+}
+
+CUresult PointerCalls::export_for_ipc(Forward forward, CUipcMemHandle* /*handle*/,
+                                      CUdeviceptr address) {
+  ordering.skipped_waits.complete();
+  const Description block = describe(registry, address, true);
+  if (block.state == State::kFreed) return CUDA_ERROR_INVALID_VALUE;
+  const CUresult result = rescue.retry(forward);
+  if (result != CUDA_SUCCESS && block.state == State::kLive) explain_missing_ipc(block);
+  return result;
+}
+
+CUresult PointerCalls::export_for_rdma(Forward forward, void* /*handle*/, CUdeviceptr address) {
+  ordering.skipped_waits.complete();
+  describe(registry, address, true);
+  return rescue.retry(forward);
+}
+
+CUresult PointerCalls::retain_handle(Forward forward, CUmemGenericAllocationHandle* /*handle*/,
+                                     void* pointer) {
+  if (registry.arena_holding(to_address(pointer)) != nullptr) return CUDA_ERROR_INVALID_VALUE;
+  return forward();
+}
+
+CUresult PointerCalls::refuse_if_freed(Forward forward, void* /*answer*/, void* pointer) {
+  return describe(registry, to_address(pointer)).state == State::kFreed ? CUDA_ERROR_INVALID_VALUE
+                                                                        : forward();
+}
+
+}  // namespace gpumem

@@ -1,0 +1,125 @@
+#include "core/calls/pool_controls.h"
+
+#include <algorithm>
+
+namespace gpumem {
+namespace {
+
+// The device whose memory a pool holds, or CU_DEVICE_INVALID for host or managed memory.
+CUdevice device_of_pool(const CUmemLocation* location, CUmemAllocationType type) {
+  const bool on_device = type != CU_MEM_ALLOCATION_TYPE_MANAGED && location != nullptr &&
+                         location->type == CU_MEM_LOCATION_TYPE_DEVICE;
+  return on_device ? location->id : CU_DEVICE_INVALID;
+}
+
+}  // namespace
+
+CUresult PoolCalls::find(Forward forward, CUmemoryPool* /*pool*/, CUdevice ordinal) {
+  return rescue.retry(forward, registry.device(ordinal));
+}
+
+CUresult PoolCalls::find_at(Forward forward, CUmemoryPool* pool, const CUmemLocation* location,
+                            CUmemAllocationType type) {
+  return find(forward, pool, device_of_pool(location, type));
+}
+
+CUresult PoolCalls::set_attribute(Forward forward, CUmemoryPool pool, CUmemPool_attribute attribute,
+                                  void* value) {
+  GPUMEM_TRY(forward());
+  Device* device = registry.with_default_pool(pool);
+  if (device == nullptr) return CUDA_SUCCESS;
+  switch (attribute) {
+    case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD:
+      device->threshold = *static_cast<const cuuint64_t*>(value);
+      device->has_threshold = true;
+      break;
+    case CU_MEMPOOL_ATTR_USED_MEM_HIGH: device->usage.reset_arena_peak(); break;
+    case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH: device->arena.reset_peak_held(); break;
+    case CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES:
+    case CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC:
+    case CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES:
+      // The program wants to know exactly when bytes are reused, which only the driver can promise.
+      if (*static_cast<const int*>(value) == 0) {
+        ordering.off_fast_path = true;
+        device->reuse_restricted = true;
+      }
+      break;
+    default: break;
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult PoolCalls::get_attribute(Forward forward, CUmemoryPool pool, CUmemPool_attribute attribute,
+                                  void* value) {
+  GPUMEM_TRY(forward());
+  Device* device = registry.with_default_pool(pool);
+  if (device == nullptr) return CUDA_SUCCESS;
+  const auto add = [&](size_t bytes) { *static_cast<cuuint64_t*>(value) += bytes; };
+  switch (attribute) {
+    case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD:
+      *static_cast<cuuint64_t*>(value) = device->threshold;  // Not the one that gpumem raised.
+      break;
+    case CU_MEMPOOL_ATTR_USED_MEM_CURRENT: add(device->usage.arena().live); break;
+    case CU_MEMPOOL_ATTR_USED_MEM_HIGH: add(device->usage.arena().peak); break;
+    case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT: add(device->arena.held_bytes()); break;
+    case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH: add(device->arena.peak_held_bytes()); break;
+    default: break;
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult PoolCalls::trim_to(Forward forward, CUmemoryPool pool, size_t bytes_to_keep) {
+  ordering.skipped_waits.complete();
+  Device* device = registry.with_default_pool(pool);
+  if (device != nullptr) device->pending.drain();
+  GPUMEM_TRY(forward());
+  if (device != nullptr) device->arena.trim_to(bytes_to_keep);
+  return CUDA_SUCCESS;
+}
+
+CUresult PoolCalls::set_access(Forward forward, CUmemoryPool pool, const CUmemAccessDesc* access,
+                               size_t count) {
+  ordering.skipped_waits.complete();
+  GPUMEM_TRY(rescue.retry(forward));
+  Device* device = registry.with_default_pool(pool);
+  for (size_t i = 0; device != nullptr && i < count; ++i) {
+    // With GPUMEM_USE_VMM=1, peer access to cudaMalloc blocks needs the same mappings.
+    if (settings.use_vmm && access[i].flags == CU_MEM_ACCESS_FLAGS_PROT_NONE) continue;
+    GPUMEM_TRY(rescue.retry([&] { return device->arena.open_to(access[i]); }));
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult PoolCalls::create(Forward forward, CUmemoryPool* pool, const CUmemPoolProps* properties) {
+  if (properties == nullptr) return forward();
+  Device* device = registry.device(device_of_pool(&properties->location, properties->allocType));
+  GPUMEM_TRY(rescue.retry(forward, device));
+  if (device != nullptr) device->set_own_pool(*pool, true);
+  return CUDA_SUCCESS;
+}
+
+CUresult PoolCalls::choose(Forward forward, CUdevice ordinal) {
+  GPUMEM_TRY(forward());
+  Device* device = registry.device(ordinal);
+  CUmemoryPool current = nullptr;
+  if (device == nullptr || driver.cuDeviceGetMemPool(&current, ordinal) != CUDA_SUCCESS)
+    return CUDA_SUCCESS;
+  if (current != device->default_pool()) ordering.off_fast_path = true;
+  device->other_pool_chosen = current != device->default_pool();
+  return CUDA_SUCCESS;
+}
+
+CUresult PoolCalls::choose_at(Forward forward, const CUmemLocation* location,
+                              CUmemAllocationType type) {
+  return choose(forward, device_of_pool(location, type));
+}
+
+CUresult PoolCalls::destroy(Forward forward, CUmemoryPool pool) {
+  ordering.skipped_waits.complete();
+  Device* device = registry.holding(pool);
+  if (device == nullptr) return forward();
+  device->set_own_pool(pool, false);
+  return device->other_pool_chosen ? choose(forward, device->properties.ordinal) : forward();
+}
+
+}  // namespace gpumem

@@ -1,0 +1,84 @@
+#include "core/calls/streams.h"
+
+#include "core/driver/scopes.h"
+
+namespace gpumem {
+
+CUresult StreamCalls::create(Forward forward, const CUstream* stream, unsigned flags) {
+  GPUMEM_TRY(rescue.retry(forward));
+  if ((flags & CU_STREAM_NON_BLOCKING) == 0) ordering.implicit.note_blocking_stream();
+  // The handle may come from a context that another thread has ended, and is yet to forget.
+  registry.streams.close(*stream);
+  return CUDA_SUCCESS;
+}
+
+CUresult StreamCalls::destroy(Forward forward, CUstream stream) {
+  if (stream == nullptr || is_default_stream(stream)) return forward();
+  if (const Context* context = observer == nullptr ? nullptr : registry.context_of(stream)) {
+    context->device.tell(observer, context->device.event(Record::kStreamEnd, {}, stream));
+  }
+  if (StreamHeap* heap = registry.streams.find(stream)) {
+    const bool capturing = ordering.captures.any_open() && is_capturing(stream);
+    Stamp stamp = 0;
+    if (!heap->all_retired() && !capturing) heap->record_fence(stream, stamp);
+    registry.streams.close(stream);
+    if (OwnStreams& kept = heap->context->own_streams(); kept.adopt(stream, capturing)) {
+      kept.destroy_finished();
+      return CUDA_SUCCESS;
+    }
+  }
+  return end_capture(forward, stream);
+}
+
+CUresult StreamCalls::begin_capture(Forward forward, CUstream stream, CUstreamCaptureMode mode) {
+  if (stream == CU_STREAM_PER_THREAD) registry.watch_thread_end();
+  return rescue.retry([&] {
+    const Context* context = registry.context_of(stream);
+    if (context == nullptr) return forward();
+    return ordering.captures.begin(stream, context->device.properties.ordinal, mode, [&] {
+      ordering.skipped_waits.complete();  // None is skipped from here on.
+      return forward();
+    });
+  });
+}
+
+CUresult StreamCalls::wait_for_event(Forward forward, CUstream stream) {
+  return rescue.retry([&] {
+    const Context* context = ordering.captures.any_open() ? registry.context_of(stream) : nullptr;
+    if (context == nullptr) return forward();
+    return ordering.captures.maybe_join(stream, context->device.properties.ordinal, forward);
+  });
+}
+
+CUresult StreamCalls::synchronize(Forward forward, CUstream stream) {
+  StreamHeap* heap = registry.existing_heap(stream);
+  const Stamp stamp = heap == nullptr || heap->all_retired() ? 0 : fence_clock.advance();
+  GPUMEM_TRY(rescue.retry(forward));
+  if (heap != nullptr) heap->timeline()->retire(stamp);
+  after_wait(stream, heap != nullptr ? heap->context : registry.current_context());
+  return CUDA_SUCCESS;
+}
+
+CUresult StreamCalls::synchronize_context(Forward forward, CUcontext handle) {
+  Context* context = handle == nullptr ? registry.current_context() : registry.context(handle);
+  GPUMEM_TRY(context == nullptr ? forward() : context->observe(forward));
+  after_wait(nullptr, context);
+  return CUDA_SUCCESS;
+}
+
+CUresult StreamCalls::synchronize_event(Forward forward) {
+  GPUMEM_TRY(forward());
+  after_wait(nullptr, registry.current_context());
+  return CUDA_SUCCESS;
+}
+
+// A null `stream` stands for the whole device.
+void StreamCalls::after_wait(CUstream stream, ContextFences* context) {
+  if (context == nullptr) return;
+  Device& device = static_cast<Context*>(context)->device;
+  Activity::note_wait();
+  reclaimer.after_wait(device);
+  device.tell(observer, device.event(Record::kWait, {}, stream));
+}
+
+}  // namespace gpumem

@@ -1,0 +1,40 @@
+#include "core/calls/work.h"
+
+#include "core/base/system_calls.h"
+#include "core/os/output.h"
+
+namespace gpumem {
+
+CUresult WorkCalls::launch(Forward forward) {
+  LaunchGate& gate = ordering.activity.launch_gate();
+  LaunchGate::ThreadFlag* flag = LaunchGate::own_flag();
+  if (flag == nullptr) [[unlikely]] {
+    flag = &gate.take_flag();
+    registry.watch_thread_end();
+  }
+  ordering.activity.note_launch();
+  return retry([&] {
+    gate.enter(*flag);
+    const CUresult result = forward();
+    LaunchGate::leave(*flag);
+    return result;
+  });
+}
+
+void WorkCalls::stop_pooling(std::string_view why) {
+  const OwnSystemCalls own_calls;
+  // Another thread's unknown call must not go ahead until the first has made that safe.
+  static constinit Mutex<Rank::kBypass> mutex;
+  const Lock lock(mutex);
+  if (ordering.pooling_stopped.exchange(true)) return;
+  ordering.off_fast_path = true;
+  ordering.skipped_waits.forbid();
+  ordering.skipped_waits.complete();
+  for (Device& device : registry.devices()) rescue.release_at_once(device);
+  rescue.release_at_once(registry.pinned);
+  ordering.captures.assume_open_for_good();
+  if (settings.forwards_all()) return;
+  warn(std::string(why) + ". To be safe, every allocation goes to the driver from now on.");
+}
+
+}  // namespace gpumem

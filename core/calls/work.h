@@ -1,0 +1,41 @@
+// Calls that allocate nothing, but bear on when gpumem may wait, skip a wait or evict.
+#pragma once
+
+#include <string_view>
+
+#include "core/calls/parts.h"
+
+namespace gpumem {
+
+struct WorkCalls : Parts {
+  // Any call can run out of memory.
+  CUresult retry(Forward forward) { return rescue.retry(forward); }
+
+  // For a call that could show that a free has skipped its wait.
+  CUresult wait_first(Forward forward) {
+    ordering.skipped_waits.complete();
+    return retry(forward);
+  }
+
+  // For work that may not end until the host acts.
+  CUresult launch(Forward forward);
+  CUresult launch_on_host(Forward forward) {
+    ordering.skipped_waits.complete();
+    return launch(forward);
+  }
+
+  // For work whose stream the shim does not work out, and for cuCtxWaitEvent, which puts every
+  // stream behind an event. An async free on any stream may come after it.
+  CUresult launch_on_any_stream(Forward forward) {
+    const CUresult result = launch(forward);
+    ordering.implicit.note_work_everywhere();
+    return result;
+  }
+
+  // From now on a capture may be open, and work may be queued, without gpumem's knowledge. So it
+  // hands back what it can, leaves every allocation to the driver, and makes no call on a whole
+  // context. Live blocks stay valid. Only the first call does anything, and warns with `why`.
+  void stop_pooling(std::string_view why);
+};
+
+}  // namespace gpumem

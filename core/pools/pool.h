@@ -1,0 +1,137 @@
+// Where blocks come from, and where they go when they are freed.
+#pragma once
+
+#include <cstring>
+
+#include "core/blocks/block_records.h"
+#include "core/blocks/block_table.h"
+#include "core/order/context_fences.h"
+#include "core/pools/account.h"
+#include "core/pools/memory_kind.h"
+
+namespace gpumem {
+
+// One of the program's allocating calls.
+struct Request {
+  Call call;
+  size_t bytes;
+  void* result;               // Where the program wants the address.
+  Forward forward;            // Its own call, which writes there.
+  CUstream stream = nullptr;  // Null unless the call is stream-ordered.
+  unsigned pinned_flags = 0;
+  CUmemoryPool named_pool = nullptr;
+  bool is_retry = false;  // Memory has run out, and what could be given back at once has been.
+
+  Address address() const {
+    Address address = 0;
+    std::memcpy(&address, result, sizeof address);
+    return address;
+  }
+  void set_address(Address address) const { std::memcpy(result, &address, sizeof address); }
+};
+
+// A pool gets memory from the driver, and may keep it for reuse. It does not wait for the device,
+// retry, count calls or enforce bounds: the Allocator and the Reclaimer do that for every pool.
+//
+// Invariant: the account's held bytes include every block that the pool has, live or idle. Every
+// method is thread-safe. A pool is never deleted, and its blocks are idle unless a method says so.
+class Pool : public BlockOwner {
+ public:
+  // What the driver knows of a block.
+  enum class Backing {
+    kAllocation,  // It is one allocation, which the program's own free can give back.
+    kMapping,     // Nothing: it is part of some memory that gpumem has mapped.
+    kDriverPool,  // It is from the device's default pool.
+  };
+  struct Traits {
+    const MemoryKind& kind = kDeviceMemory;
+    Backing backing = Backing::kAllocation;
+    bool caches = true;           // If not, the program's own calls allocate and free.
+    bool stream_ordered = false;  // As cudaMallocAsync's blocks, which outlive their context.
+  };
+
+  // What reclaim() is to give back: about wanted() bytes, which is asked again under the pool's
+  // lock, of those that were freed by that stamp.
+  struct Goal {
+    FunctionRef<size_t()> wanted;
+    Stamp freed_by = kEndOfTime;
+    CUstream stream = nullptr;  // If set, an allocation is freed on it, which does not wait.
+  };
+
+  // `owner` is null for a pool that serves a whole device.
+  Pool(const Traits& facts, Account& memory, BlockTable& blocks, ContextFences* owner)
+      : traits(facts), account(memory), table(blocks), context(owner) {}
+  virtual ~Pool() = default;
+
+  // An idle block of at least the request's size, with no driver call, or null.
+  virtual Block* reuse(const Request& /*request*/) { return nullptr; }
+
+  // The same, by whatever driver calls it takes. It counts the miss. The caller enters the block in
+  // the table.
+  virtual CUresult create(const Request& request, Block*& block) = 0;
+
+  // The program has freed this claimed block, whatever becomes of it.
+  virtual void note_free(const Block& /*block*/) {}
+
+  // Takes a freed block back. All later work must be ordered after its last use.
+  virtual void recycle(Block* block) { drop(block); }
+
+  // Gives a block in any state to the driver, by a call that frees it. On failure nothing has
+  // changed. The record stays the caller's.
+  CUresult release(Block* block, Forward free) {
+    table.erase(block);  // First: another thread may get this address as soon as it is free.
+    const bool leaves_card = traits.backing != Backing::kDriverPool;
+    const CUresult result = leaves_card ? account.statistics.driver_releases.time(free) : free();
+    result == CUDA_SUCCESS ? uncount(*block) : void(table.insert(block));
+    return result;
+  }
+
+  // The driver has freed the block by itself.
+  void drop(Block* block) {
+    table.erase(block);
+    uncount(*block);
+    recycle_record(block);
+  }
+
+  // The pool's context has ended. The first is called for each block that was not idle.
+  virtual void lose(Block* block) { drop(block); }
+  virtual void lose_idle() {}
+
+  // Whether reclaim() could find anything.
+  virtual bool has_idle(Stamp /*freed_by*/) { return false; }
+
+  // With Backing::kAllocation it gives back one block, since that waits for the context, and
+  // returns whether it did. Any other pool does all that it can, and never waits.
+  virtual bool reclaim(const Goal& /*goal*/) { return false; }
+
+  // What counts towards the bound on idle bytes. It is asked at every cudaFree.
+  virtual size_t idle_bytes() const { return 0; }
+
+  // What reclaim() could give back once all work is complete, and the part of it that would not
+  // add to the card's free memory, as it shares a page with a live block.
+  virtual size_t releasable_bytes() { return idle_bytes(); }
+  virtual size_t stranded_bytes() { return 0; }
+
+  // Lets another device use the blocks, if enabling peer access does not do that by itself.
+  virtual CUresult open_to(const CUmemAccessDesc& /*access*/) { return CUDA_SUCCESS; }
+
+  // Ends the process if one does not hold.
+  virtual void check_invariants() {}
+
+  // Its blocks count as the default pool's, although the driver does not know of them.
+  bool is_stream_heap() const { return traits.stream_ordered && traits.caches; }
+
+  const Traits traits;
+  Account& account;
+  BlockTable& table;
+  ContextFences* const context;
+
+ protected:
+  // The block is no longer held.
+  virtual void uncount(const Block& block) { account.remove_held(block.size); }
+};
+
+// For a block that is not idle.
+inline Pool& pool_of(const Block& block) { return *static_cast<Pool*>(block.owner.get()); }
+
+}  // namespace gpumem

@@ -1,0 +1,76 @@
+// Everything that gpumem keeps for the process. It exists from the first use of CUDA until the end.
+#pragma once
+
+#include "core/calls/contexts.h"
+#include "core/calls/mappings.h"
+#include "core/calls/memory.h"
+#include "core/calls/pointers.h"
+#include "core/calls/pool_controls.h"
+#include "core/calls/streams.h"
+#include "core/calls/work.h"
+#include "core/observe/publisher.h"
+#include "core/process/snapshot.h"
+#include "core/reclaim/housekeeper.h"
+
+namespace gpumem {
+
+// Builds the half that pools and the half that records, and joins them. No part knows this class.
+struct Process {
+  struct Calls : ContextCalls,
+                 MappingCalls,
+                 MemoryCalls,
+                 PointerCalls,
+                 PoolCalls,
+                 StreamCalls,
+                 WorkCalls {
+    explicit Calls(const Parts& parts)
+        : ContextCalls(parts),
+          MappingCalls(parts),
+          MemoryCalls{parts},
+          PointerCalls{parts},
+          PoolCalls{parts},
+          StreamCalls{parts},
+          WorkCalls{parts} {}
+  };
+
+  Process(Settings chosen, std::optional<Unwinder> unwinder)
+      : settings(std::move(chosen)), recorder(make_recorder(settings, unwinder)) {}
+
+  Report snapshot() { return take_snapshot(settings, registry, recorder.get(), started); }
+
+  // CUDA does not work in the child of a process that has started it, and the threads are gone.
+  void forget_in_child() {
+    registry.watch_thread_end(false);
+    housekeeper.forget_in_child();
+    if (recorder) recorder->close_in_child();
+  }
+
+  const Settings settings;
+  const Time started = now();
+  const std::unique_ptr<Recorder> recorder;  // Null unless call sites or a trace are wanted.
+  Ordering ordering;
+  Registry registry{settings, ordering, [this](Context& context) { on_context(context.device); }};
+  Reclaimer reclaimer{ordering, registry};
+  Rescue rescue{settings, ordering, registry, reclaimer};
+  Allocator allocator{settings, ordering, registry, reclaimer, rescue, recorder.get()};
+  Calls calls{{settings, ordering, registry, reclaimer, rescue, allocator, recorder.get()}};
+  Housekeeper housekeeper{settings, ordering, registry, reclaimer, rescue};
+  Publisher publisher{settings, recorder.get(), [this] { return snapshot(); },
+                      [this] { record_held(); }};
+
+ private:
+  // The threads start with the first context, so that a program that only asks questions has none.
+  void on_context(const Device& device) {
+    const DeviceProperties& card = device.properties;
+    if (recorder) recorder->describe(card.ordinal, {card.total_bytes, card.name, card.uuid_text()});
+    housekeeper.start();
+    publisher.start();
+  }
+
+  void record_held() {
+    for (const Device& device : registry.devices())
+      device.tell(recorder.get(), device.event(Record::kHeld));
+  }
+};
+
+}  // namespace gpumem

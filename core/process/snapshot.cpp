@@ -1,0 +1,114 @@
+#include "core/process/snapshot.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "core/os/identity.h"
+#include "core/report/frameworks.h"
+#include "core/settings/table.h"
+
+namespace gpumem {
+namespace {
+
+double seconds(const TimedCounter& counter) {
+  return static_cast<double>(counter.nanoseconds.get()) / 1e9;
+}
+
+void read_frees(const Statistics& counters, MemoryReport& memory) {
+  for (size_t i = 0; i < kReasonLabels.size(); ++i) {
+    const uint64_t frees = counters.frees_by_reason[i].get();
+    if (frees == 0) continue;
+    const auto& [mode, label] = kReasonLabels[i];
+    memory.free_modes.push_back(
+        {std::string(mode), std::string(label.key), std::string(label.text), frees});
+    (mode == "sync" ? memory.waits.made : memory.waits.skipped) += frees;
+  }
+  memory.sort_free_modes();
+  memory.waits.paid_later = counters.waits_made_later.get();
+  memory.waits.seconds = seconds(counters.waits);
+}
+
+// Streams count their own calls: `stream_allocations` and `stream_frees`.
+MemoryReport read_account(Account& account, uint64_t stream_allocations, uint64_t stream_frees) {
+  const Statistics& counters = account.statistics;
+  MemoryReport memory;
+  for (size_t i = 0; i < kCallLabels.size(); ++i) {
+    const auto call = static_cast<Call>(i);
+    const uint64_t count = counters.calls[i].get() +
+                           (call == Call::kMallocAsync ? stream_allocations : 0) +
+                           (call == Call::kFreeAsync ? stream_frees : 0);
+    memory.calls[std::string(kCallLabels[i].key)] = count;
+    (call <= Call::kCaptured ? memory.allocations : memory.frees) += count;
+  }
+#define GPUMEM_READ(name) memory.name = counters.name.get();
+  GPUMEM_COUNTERS(GPUMEM_READ)
+#undef GPUMEM_READ
+  memory.hits = excess(memory.allocations, memory.misses + memory.forwarded);
+
+  const UsageCounter::Usage usage = account.usage.total();
+  memory.total_bytes = account.total;
+  memory.peak_live_bytes = usage.peak;
+  memory.peak_held_bytes = account.peak_held;
+  memory.held_bytes = account.held;
+  memory.live_bytes = usage.live + counters.abandoned_bytes.get();
+  const int64_t live =
+      account.usage.blocks() + static_cast<int64_t>(stream_allocations - stream_frees);
+  memory.live_blocks = std::max<int64_t>(live, 0) + counters.abandoned_blocks.get();
+
+  memory.driver = {counters.driver_allocations.calls.get(),
+                   seconds(counters.driver_allocations),
+                   counters.driver_releases.calls.get(),
+                   seconds(counters.driver_releases),
+                   counters.fence_calls.get(),
+                   counters.events.get()};
+  memory.estimate = {counters.poolable.calls.get(), seconds(counters.poolable)};
+  read_frees(counters, memory);
+  return memory;
+}
+
+MemoryReport read_device(Device& device, Recorder* recorder) {
+  uint64_t allocations = 0;
+  uint64_t frees = 0;
+  for (const StreamHeap& stream : device.arena.streams()) {
+    frees += stream.frees();
+    allocations += stream.allocations();
+  }
+  MemoryReport memory = read_account(device, allocations, frees);
+  memory.ordinal = device.properties.ordinal;
+  memory.name = device.properties.name;
+  memory.uuid = device.properties.uuid_text();
+  if (recorder != nullptr) memory.peak_live_bytes = recorder->peak_bytes(memory.ordinal);
+  return memory;
+}
+
+}  // namespace
+
+Report take_snapshot(const Settings& settings, Registry& registry, Recorder* recorder,
+                     Time started) {
+  Report report;
+  report.program = program_invocation_short_name;
+  report.pid = getpid();
+  report.host = host_name();
+  report.rank = process_rank();
+  report.seconds = std::chrono::duration<double>(now() - started).count();
+  report.backend = choose_backend(settings).name;
+  for (const Option& option : options()) {
+    report.settings[std::string(option.variable)] = option.show(settings);
+  }
+  for (Device& device : registry.devices()) {
+    if (!device.has_had_context) continue;  // Only asked about.
+    report.devices.push_back(read_device(device, recorder));
+  }
+  std::sort(report.devices.begin(), report.devices.end(),
+            [](const auto& a, const auto& b) { return a.ordinal < b.ordinal; });
+  report.pinned = read_account(registry.pinned, 0, 0);
+  report.pinned.name = "pinned host memory";
+  if (recorder) report.sites = top_sites(recorder->sites());
+  // A pool above gpumem frees next to nothing, so next to nothing is used again.
+  const MemoryReport all = report.totals();
+  if (2 * (all.hits + all.estimate.hits) <= all.allocations) report.notes = notes_on_frameworks();
+  return report;
+}
+
+}  // namespace gpumem

@@ -1,0 +1,77 @@
+#include "core/reclaim/housekeeper.h"
+
+#include <cstdlib>
+
+#include "core/os/thread.h"
+
+namespace gpumem {
+namespace {
+
+constexpr Duration kShortestTick = std::chrono::milliseconds(5);
+constexpr Duration kLongestTick = std::chrono::milliseconds(500);
+constexpr Duration kPatienceAtExit = std::chrono::seconds(3);
+
+}  // namespace
+
+void Housekeeper::start() {
+  if (settings_.forwards_all() || running_.exchange(true)) return;
+  listener_.open();
+  const auto stop = [](int /*status*/, void* self) {
+    auto& housekeeper = *static_cast<Housekeeper*>(self);
+    if (!housekeeper.running_) return;
+    housekeeper.working_.close(now() + kPatienceAtExit);
+    housekeeper.listener_.remove_name();
+  };
+  on_exit(stop, this);  // After the driver's own exit handlers, so that it runs before them.
+  start_quiet_thread("gpumem", "idle memory will not be released", [this] { run(); });
+}
+
+void Housekeeper::forget_in_child() {
+  running_ = false;
+  listener_.close_in_child();
+}
+
+void Housekeeper::run() {
+  const Duration period = std::clamp(settings_.idle_release.value_or(Duration::max()) / 10,
+                                     kShortestTick, kLongestTick);
+  bool first_tick = true;
+  for (Time next = now() + period; !working_.closed();) {
+    try {
+      listener_.serve(next - now(), [&](const CardId& card) {
+        const Gate::Pass working(working_);
+        for (Device& device : registry_.devices()) {
+          if (working && device.properties.uuid == card) rescue_.help_neighbour(device);
+        }
+      });
+      if (now() < next) continue;
+      next = now() + period;
+      // Not at the start, where it would delay the exit of a short program.
+      if (std::exchange(first_tick, false)) ordering_.activity.launch_gate().make_launches_cheap();
+      if (const Gate::Pass working{working_}) tick();
+    } catch (const std::bad_alloc&) {
+      continue;  // The next tick may have better luck.
+    }
+  }
+}
+
+void Housekeeper::tick() {
+  const Duration uptime = now() - made_;
+  fence_clock.tick(uptime);
+  const Stamp unused_until =
+      settings_.idle_release ? FenceClock::stamp_at(uptime - *settings_.idle_release) : 0;
+  const auto tidy = [&](Memory& memory) {
+    if (unused_until != 0)
+      reclaimer_.reclaim(memory, {Goal::Amount::kUnwanted, unused_until}, Effort::kIfIdle);
+    reclaimer_.reclaim(memory, {Goal::Amount::kOverBound}, Effort::kIfIdle);
+  };
+  for (Device& device : registry_.devices()) {
+    reclaimer_.finish_driver_frees(device);
+    for (Context* context : registry_.contexts(device)) {
+      if (unused_until != 0) context->eviction_due = 0;
+    }
+    tidy(device);
+  }
+  tidy(registry_.pinned);
+}
+
+}  // namespace gpumem

@@ -1,0 +1,40 @@
+// The background thread that releases what has lain unused, and answers neighbours.
+#pragma once
+
+#include "core/os/neighbours.h"
+#include "core/reclaim/rescue.h"
+
+namespace gpumem {
+
+// It makes driver calls only inside the gate `working_`, which the process's exit closes.
+class Housekeeper {
+ public:
+  Housekeeper(const Settings& settings, Ordering& ordering, Registry& registry,
+              Reclaimer& reclaimer, Rescue& rescue)
+      : settings_(settings),
+        ordering_(ordering),
+        registry_(registry),
+        reclaimer_(reclaimer),
+        rescue_(rescue) {}
+
+  // Does nothing after the first time. Callers exclude each other.
+  void start();
+
+  void forget_in_child();
+
+ private:
+  void run();
+  void tick();
+
+  const Settings& settings_;
+  Ordering& ordering_;
+  Registry& registry_;
+  Reclaimer& reclaimer_;
+  Rescue& rescue_;
+  const Time made_ = now();
+  std::atomic<bool> running_{false};
+  Gate working_;
+  NeighbourListener listener_;
+};
+
+}  // namespace gpumem

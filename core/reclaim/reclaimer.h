@@ -1,0 +1,60 @@
+// The one way to give idle memory back to the driver.
+#pragma once
+
+#include "core/registry/registry.h"
+
+namespace gpumem {
+
+// Which idle bytes are to go.
+struct Goal {
+  enum class Amount {
+    kAll,
+    kUnwanted,   // All but what the program has asked the default pool to keep.
+    kOverBound,  // As many of those as the memory is over its bound on idle bytes.
+    kOverLimit,  // As many as it holds beyond GPUMEM_LIMIT.
+  };
+  Amount amount = Amount::kAll;
+  Stamp freed_by = kEndOfTime;
+  Context* only = nullptr;  // If set, only that context's pools, and not the device's.
+};
+
+// Freeing a driver allocation waits for its context, and meanwhile holds up other threads'
+// launches. So the caller says how far it may go. Each level does what the ones before it do.
+enum class Effort {
+  kQuick,     // Only the arena or the driver's pool, which never wait.
+  kIfIdle,    // Also the caches of a context that is idle, with launches held off for each block.
+  kPastWork,  // Also a busy context's device cache, through a stream of gpumem's own.
+  kWait,      // Everything, waiting for the program's work as long as it takes.
+};
+
+// It decides when a pool may give back, and the pool decides what. It has no state and no lock.
+class Reclaimer {
+ public:
+  Reclaimer(Ordering& ordering, Registry& registry) : ordering_(ordering), registry_(registry) {}
+
+  void reclaim(Memory& memory, const Goal& goal, Effort effort);
+
+  // Inside a free that has just waited for `context`: to the bound, and what housekeeping left.
+  void after_free(Memory& memory, Context& context);
+
+  // After any of the program's waits, where the driver's own pools shrink too. It never blocks.
+  void after_wait(Device& device);
+
+  // Has the driver release the blocks that were freed on its streams, if their context is idle.
+  void finish_driver_frees(Memory& memory);
+
+  // Whether nobody who can reach the context's part of that memory is at work.
+  bool users_are_idle(const Memory& memory, Context& context);
+
+ private:
+  bool reclaim_from(Pool& pool, const Goal& goal, Effort effort);
+  bool evict(Pool& pool, Pool::Goal goal, Effort effort);
+  bool while_idle(Context& context, FunctionRef<bool()> idle, FunctionRef<bool()> action);
+  void show_driver_a_wait(Context& context);
+  void wait_for_pending(Memory& memory);
+
+  Ordering& ordering_;
+  Registry& registry_;
+};
+
+}  // namespace gpumem

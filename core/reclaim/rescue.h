@@ -1,0 +1,41 @@
+// What happens when memory runs out, here or in a neighbour.
+#pragma once
+
+#include "core/reclaim/reclaimer.h"
+
+namespace gpumem {
+
+// No call fails for lack of memory while gpumem holds idle bytes that would have served it. A
+// neighbour is another gpumem process of the same user. This class has no state and no lock.
+class Rescue {
+ public:
+  Rescue(const Settings& settings, Ordering& ordering, Registry& registry, Reclaimer& reclaimer)
+      : settings_(settings), ordering_(ordering), registry_(registry), reclaimer_(reclaimer) {}
+
+  // Runs `attempt`, and again after each step that frees memory for as long as it runs out. A null
+  // `memory` means any device's, and `bytes` of 0 an unknown size.
+  CUresult retry(Forward attempt, Memory* memory = nullptr, size_t bytes = 0) {
+    const CUresult result = attempt();
+    return result == CUDA_ERROR_OUT_OF_MEMORY ? recover(attempt, memory, bytes) : result;
+  }
+
+  // All that can go without a wait.
+  void release_at_once(Memory& memory);
+
+  // Holds launches back for a moment, so that work can drain and the caches can go.
+  void help_neighbour(Device& device);
+
+  // For gpumem_trim(): all of it, unless that would upset a capture. Returns the bytes handed back.
+  size_t release_on_request();
+
+ private:
+  CUresult recover(Forward attempt, Memory* memory, size_t bytes);
+  bool could_fit(Device& device, size_t bytes);
+
+  const Settings& settings_;
+  Ordering& ordering_;
+  Registry& registry_;
+  Reclaimer& reclaimer_;
+};
+
+}  // namespace gpumem

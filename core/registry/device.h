@@ -1,0 +1,85 @@
+// What gpumem keeps for one device. Making it creates no context and takes no memory.
+#pragma once
+
+#include <optional>
+#include <set>
+
+#include "core/driver/device_properties.h"
+#include "core/pools/backend.h"
+#include "core/pools/forwarding_pool.h"
+#include "core/pools/memory.h"
+
+namespace gpumem {
+
+// The device's memory, and the pools that all its contexts share. Never deleted. mutex_ guards the
+// program's own pools; the rest is thread-safe by itself.
+class Device : public Memory {
+ public:
+  Device(const DeviceProperties& card, const Settings& settings, BlockTable& table,
+         const Ordering& ordering)
+      : Memory(card.ordinal, card.total_bytes, bytes_of(settings.limit, card),
+               bytes_of(settings.max_cached, card)),
+        properties(card),
+        arena(*this, table, ordering.skipped_waits),
+        forwarded_async(kDeviceMemory, *this, table, nullptr, settings.forwards_all()) {
+    if (settings.use_async)
+      pools.emplace_front(&driver_pool.emplace(*this, table, default_pool()));
+    else
+      pools.emplace_front(&arena);
+  }
+
+  // Null on a device without pools.
+  CUmemoryPool default_pool() {
+    CUmemoryPool pool = default_pool_;
+    if (pool == nullptr && properties.has_pools &&
+        driver.cuDeviceGetDefaultMemPool(&pool, properties.ordinal) == CUDA_SUCCESS) {
+      default_pool_ = pool;
+    }
+    return pool;
+  }
+
+  // At most this much more would go back if the driver saw a wait. Each context has one pool here.
+  size_t overdue_bytes() const {
+    size_t bytes = 0;
+    for (Pool* pool : pools)
+      bytes += pool->context == nullptr ? 0 : pool->context->driver_frees().overdue_bytes();
+    return bytes;
+  }
+
+  // The pools that the program has made on this device.
+  bool has_own_pool(CUmemoryPool pool) {
+    const Lock lock(mutex_);
+    return own_pools_.contains(pool);
+  }
+  void set_own_pool(CUmemoryPool pool, bool exists) {
+    const Lock lock(mutex_);
+    exists ? void(own_pools_.insert(pool)) : void(own_pools_.erase(pool));
+  }
+
+  const DeviceProperties properties;
+  Arena arena;
+  std::optional<DriverPool> driver_pool;  // With GPUMEM_USE_ASYNC=1, in place of the arena.
+  ForwardingPool forwarded_async;
+  std::atomic<bool> has_had_context{false};
+
+  // cudaMallocAsync goes to the driver while the program has chosen a pool of its own, and for good
+  // once it has turned off one of the default pool's reuse policies.
+  std::atomic<bool> other_pool_chosen{false};
+  std::atomic<bool> reuse_restricted{false};
+
+  // A trim that could not reach the bound is not tried again at every wait.
+  Relaxed<Time::rep> next_trim;
+
+ private:
+  static std::optional<size_t> bytes_of(const std::optional<Amount>& amount,
+                                        const DeviceProperties& card) {
+    if (!amount) return std::nullopt;
+    return std::min(amount->of(card.total_bytes), card.total_bytes);
+  }
+
+  std::atomic<CUmemoryPool> default_pool_{nullptr};
+  Mutex<Rank::kLeaf> mutex_;
+  std::set<CUmemoryPool> own_pools_ GUARDED_BY(mutex_);
+};
+
+}  // namespace gpumem

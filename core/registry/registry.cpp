@@ -1,0 +1,156 @@
+#include "core/registry/registry.h"
+
+#include <unistd.h>
+
+#include "core/driver/support.h"
+#include "core/os/output.h"
+
+namespace gpumem {
+namespace {
+
+template <typename T>
+T* find_first(const StableList<T>& list, auto matches) {
+  for (T& each : list) {
+    if (matches(each)) return &each;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Registry::Registry(const Settings& settings, Ordering& ordering,
+                   std::function<void(Context&)> on_context)
+    : pinned(kPinnedHost, static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * getpagesize()),
+      settings_(settings),
+      ordering_(ordering),
+      on_context_(std::move(on_context)) {
+  pthread_key_create(&thread_key_, [](void* self) {
+    LaunchGate::give_up_flag();
+    static_cast<Registry*>(self)->streams.thread_ended();
+    static_cast<Registry*>(self)->ordering_.captures.thread_ended();
+  });
+}
+
+Device* Registry::device(CUdevice ordinal) {
+  if (ordinal < 0 || ordinal >= kMostDevices) return nullptr;
+  if (Device* known = by_ordinal_[ordinal]) return known;
+  const Lock lock(devices_mutex_);
+  int count = 0;
+  if (by_ordinal_[ordinal] == nullptr && driver.cuDeviceGetCount(&count) == CUDA_SUCCESS &&
+      ordinal < count) {
+    by_ordinal_[ordinal] =
+        &devices_.emplace_front(DeviceProperties::of(ordinal), settings_, table, ordering_);
+  }
+  return by_ordinal_[ordinal];
+}
+
+Device* Registry::arena_holding(Address address) const {
+  return find_first(devices_, [&](Device& each) { return each.arena.contains(address); });
+}
+
+Device* Registry::with_default_pool(CUmemoryPool pool) const {
+  return find_first(devices_, [&](Device& each) { return each.default_pool() == pool; });
+}
+
+Device* Registry::holding(CUmemoryPool pool) const {
+  Device* maker = find_first(devices_, [&](Device& each) { return each.has_own_pool(pool); });
+  return maker != nullptr ? maker : with_default_pool(pool);
+}
+
+Context* Registry::known_context(CUcontext handle) const {
+  return find_first(contexts_,
+                    [&](Context& each) { return handle != nullptr && each.handle() == handle; });
+}
+
+Context* Registry::context(CUcontext handle, Origin origin) {
+  if (handle == nullptr) return nullptr;
+  if (Context* known = known_context(handle)) return known;
+  Context* opened = open_context(handle, origin);
+  ordering_.skipped_waits.complete();
+  return opened;
+}
+
+Context* Registry::open_context(CUcontext handle, Origin origin) {
+  const Lock lock(contexts_mutex_);
+  if (Context* known = known_context(handle)) return known;
+  // A primary context that was reset keeps its handle, and stays current; this call can tell.
+  unsigned version = 0;
+  if (driver.cuCtxGetApiVersion(handle, &version) != CUDA_SUCCESS) return nullptr;
+  const ContextScope scope(handle);
+  CUdevice ordinal = 0;
+  Device* owner = driver.cuCtxGetDevice(&ordinal) == CUDA_SUCCESS ? device(ordinal) : nullptr;
+  if (owner == nullptr) return nullptr;
+  const ParsedSettings checked{settings_, unsupported(settings_, owner->properties), {}};
+  if (!checked.errors.empty()) refuse(checked.refusal());
+  if (owner->driver_pool && !owner->has_had_context && !owner->has_threshold &&
+      owner->driver_pool->raise_threshold() != CUDA_SUCCESS) {
+    return nullptr;
+  }
+  owner->has_had_context = true;
+  if (!owner->properties.has_vmm || !owner->properties.has_pools) ordering_.off_fast_path = true;
+
+  const bool green = origin == Origin::kGreen;
+  Context* context = find_first(contexts_, [&](Context& each) {
+    return each.handle() == nullptr && &each.device == owner && each.is_green == green;
+  });
+  if (context == nullptr)
+    context = &contexts_.emplace_front(*owner, green, pinned, settings_, ordering_);
+  if (++open_contexts_ > 1) ordering_.skipped_waits.forbid();
+  context->is_primary = origin == Origin::kPrimary;
+  context->open(handle);
+  on_context_(*context);
+  return context;
+}
+
+std::vector<Context*> Registry::contexts(const Memory& memory) const {
+  std::vector<Context*> living;
+  for (Context& each : contexts_) {
+    if (each.handle() != nullptr && (memory.on_host() || &each.device == &memory))
+      living.push_back(&each);
+  }
+  return living;
+}
+
+void Registry::context_gone(Context& context) {
+  context.device.pending.context_gone(context);
+  for (StreamHeap& stream : context.device.arena.streams()) {
+    if (stream.context == &context) stream.timeline()->forget_events();
+  }
+  streams.context_gone(context);
+  ordering_.captures.context_gone(context.handle());
+  for (Context* other : contexts()) {
+    other->set_peer(context, false);
+    context.set_peer(*other, false);
+  }
+  context.malloc_pool->lose_idle();
+  for (Pool& cache : context.pinned_caches) cache.lose_idle();
+  context.eviction_due = 0;
+  const Lock lock(contexts_mutex_);
+  context.close();
+  if (open_contexts_-- > 1) ordering_.skipped_waits.allow();
+}
+
+Context* Registry::context_of(CUstream stream) {
+  if (is_default_stream(stream)) return current_context();
+  const StreamHeap* heap = streams.cached(stream);
+  return heap != nullptr ? known_context(heap->context->handle())
+                         : context(context_handle_of(stream));
+}
+
+StreamHeap* Registry::heap_of(CUstream stream) {
+  if (StreamHeap* heap = existing_heap(stream)) return heap;
+  Context* context = context_of(stream);
+  if (context == nullptr) return nullptr;
+  if (stream == CU_STREAM_PER_THREAD) {
+    ordering_.implicit.note_blocking_stream();
+    watch_thread_end();
+  }
+  return &streams.find_or_open(stream, *context);
+}
+
+void Registry::check_invariants() {
+  for (Device& device : devices_) device.check_invariants();
+  pinned.check_invariants();
+}
+
+}  // namespace gpumem

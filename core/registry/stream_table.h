@@ -1,0 +1,64 @@
+// Finds the heap for a stream handle, with no driver call once the stream is known.
+#pragma once
+
+#include <array>
+#include <deque>
+#include <map>
+#include <unordered_map>
+
+#include "core/registry/context.h"
+
+namespace gpumem {
+
+// The per-thread stream that a thread used last. Plain data, so it outlives the thread's
+// destructors.
+struct ThreadStream {
+  Context* context;
+  StreamHeap* heap;
+};
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local ThreadStream last_thread_stream{};
+
+// These handles mean another stream in each context. The shim has replaced the null handle.
+inline bool is_default_stream(CUstream stream) {
+  return stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+// Invariant: a heap is in by_handle_, in by_thread_, in closed_, or a legacy stream's. mutex_
+// guards those. cache_ may be stale, and is checked against the heap's handle.
+class StreamTable {
+ public:
+  // May miss a known stream. Not for default streams.
+  StreamHeap* cached(CUstream stream) const {
+    StreamHeap* heap = cache_[slot_of(stream)].load(std::memory_order_acquire);
+    return heap != nullptr && heap->handle.load(std::memory_order_acquire) == stream ? heap
+                                                                                     : nullptr;
+  }
+
+  // Null if the stream has no heap yet. Not for default streams.
+  StreamHeap* find(CUstream stream);
+
+  // `stream` belongs to `context`.
+  StreamHeap& find_or_open(CUstream stream, Context& context);
+
+  // Before the driver destroys the stream, since it reuses the handle at once.
+  void close(CUstream stream);
+
+  void context_gone(Context& context);
+  void thread_ended();
+
+ private:
+  static constexpr unsigned kSlotBits = 13;
+  static size_t slot_of(CUstream stream) {
+    return (to_address(stream) * 0x9E3779B97F4A7C15U) >> (64 - kSlotBits);
+  }
+
+  StreamHeap& open(Context& context) REQUIRES(mutex_);
+
+  std::array<std::atomic<StreamHeap*>, size_t{1} << kSlotBits> cache_{};
+  Mutex<Rank::kStreams> mutex_;
+  std::unordered_map<CUstream, StreamHeap*> by_handle_ GUARDED_BY(mutex_);
+  std::map<std::thread::id, std::map<Context*, StreamHeap*>> by_thread_ GUARDED_BY(mutex_);
+  std::map<ContextFences*, std::deque<StreamHeap*>> closed_ GUARDED_BY(mutex_);  // Oldest first.
+};
+
+}  // namespace gpumem
