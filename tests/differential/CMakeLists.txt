@@ -1,0 +1,25 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/(main|self_test)\\.cpp$")
+add_library(differential_parts STATIC ${sources} ${PROJECT_SOURCE_DIR}/tools/cli/child.cpp)
+target_include_directories(differential_parts PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(differential_parts PUBLIC cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+
+cuda_program(differential.ptx kernels.cu -ptx)
+add_executable(differential main.cpp)
+target_link_libraries(differential PRIVATE differential_parts cli11)
+target_link_options(differential PRIVATE ${own_runtime})
+add_dependencies(differential differential.ptx_target gpumem_library sim)
+
+add_executable(differential_self_test self_test.cpp)
+target_link_libraries(differential_self_test PRIVATE differential_parts GTest::gtest_main)
+add_dependencies(differential_self_test differential)
+
+add_test(NAME differential_self_test COMMAND differential_self_test --gtest_brief=1)
+foreach(devices 1 2)
+  add_test(NAME differential_${devices}
+           COMMAND env GPUSIM_DEVICES=${devices} $<TARGET_FILE:differential> --driver $<TARGET_FILE:sim>
+                   --seed ${devices}000 --programs 200 --seconds 10 --shrink-seconds 20 --jobs 2)
+endforeach()
+gpu_test(differential $<TARGET_FILE:differential> --seconds 60 --jobs 8)

@@ -1,0 +1,142 @@
+#include "tests/differential/search.h"
+
+#include <atomic>
+#include <chrono>
+#include <future>
+#include <mutex>
+
+#include "tests/differential/shrinker.h"
+
+namespace gpumem::differential {
+namespace {
+
+class Deadline {
+ public:
+  explicit Deadline(double seconds) : seconds_(seconds) {}
+  bool has_passed() const { return std::chrono::steady_clock::now() - start_ > seconds_; }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::chrono::duration<double> seconds_;
+};
+
+// Calls `work` with 0, 1, 2 and so on, from several threads. Each ends when it gets false.
+void in_parallel(unsigned jobs, const std::function<bool(size_t)>& work) {
+  std::atomic<size_t> next = 0;
+  std::vector<std::future<void>> threads(jobs);
+  for (auto& thread : threads) {
+    thread = std::async(std::launch::async, [&] {
+      while (work(next++)) {
+      }
+    });
+  }
+  for (auto& thread : threads) thread.get();
+}
+
+Program steps_up_to(const Program& program, const Transcript& reference, size_t last) {
+  Program kept;
+  for (size_t i = 0; i < program.size() && i <= last; ++i) {
+    // A skipped step stays if it made a context or a stream on the way.
+    if (i == last || words_of(reference[i]).front() != kSkipped) kept.push_back(program[i]);
+  }
+  return kept;
+}
+
+// mutex_ guards results_ while programs run. After that each finding belongs to one thread.
+class Search {
+ public:
+  explicit Search(const Plan& plan) : plan_(plan) {
+    auto subject = std::async(std::launch::async, describe, plan.subject);
+    const Machine first = describe(plan.reference);
+    const Machine second = subject.get();
+    machine_ = {std::min(first.devices, second.devices), first.runs_graphs && second.runs_graphs};
+  }
+
+  Results finish() {
+    const Deadline searching(plan_.seconds);
+    in_parallel(plan_.jobs, [&](size_t number) {
+      if (number >= (plan_.only ? 1 : plan_.programs) || searching.has_passed()) return false;
+      try_seed(plan_.seed + number);
+      return true;
+    });
+    const Deadline shrinking(plan_.shrink_seconds);
+    for_each_finding([&](Finding& finding) { confirm(finding); });
+    for_each_finding([&](Finding& finding) { shorten(finding, shrinking); });
+    return results_;
+  }
+
+ private:
+  void for_each_finding(const std::function<void(Finding&)>& work) {
+    in_parallel(plan_.jobs, [&](size_t number) {
+      if (number >= results_.findings.size()) return false;
+      work(std::next(results_.findings.begin(), number)->second);
+      return true;
+    });
+  }
+
+  void try_seed(uint64_t seed) {
+    const Program program = plan_.only ? *plan_.only : generate(seed, plan_.steps, machine_);
+    const Transcript reference = run(plan_.reference, program).transcript;
+    const Run subject = run(plan_.subject, program);
+    const std::lock_guard lock(mutex_);
+    ++results_.programs;
+    for (size_t i = 0; i < std::min(program.size(), reference.size()); ++i) {
+      if (reference[i].ends_with(kTaken)) ++results_.steps_taken[program[i].kind];
+    }
+    if (ended_early(reference)) {
+      const size_t last = reference.size() - 1;
+      const std::string where = last < program.size() ? program[last].kind : "exit";
+      results_.early_ends.emplace(where + ": " + reference.back(), seed);
+    }
+    for (const Difference& difference : compare(program, reference, subject.transcript)) {
+      Finding& finding = results_.findings[difference.kind];
+      const Program start = steps_up_to(program, reference, difference.step);
+      if (++finding.times == 1 || start.size() < finding.program.size())
+        finding = {seed, finding.times, start, difference, subject.errors, false};
+    }
+  }
+
+  // Runs both sides, and makes this the finding's case if it shows the same kind of difference.
+  bool shows(const Program& program, Finding& finding) const {
+    auto running = std::async(std::launch::async, run, plan_.subject, program);
+    const Transcript reference = run(plan_.reference, program).transcript;
+    const Run subject = running.get();
+    for (const Difference& difference : compare(program, reference, subject.transcript)) {
+      if (difference.kind != finding.difference.kind) continue;
+      finding.program = steps_up_to(program, reference, difference.step);
+      finding.difference = difference;
+      finding.errors = subject.errors;
+      return true;
+    }
+    return false;
+  }
+
+  void confirm(Finding& finding) const {
+    const Program program = finding.program;
+    int shown = 0;
+    for (int tries = 0; tries < 4 && shown < 2; ++tries) shown += shows(program, finding) ? 1 : 0;
+    finding.confirmed = shown == 2;
+  }
+
+  void shorten(Finding& finding, const Deadline& deadline) const {
+    if (!finding.confirmed) return;
+    const bool can_predict = reaches_last_step(finding.program, machine_);
+    shrink(finding.program, [&](const Program& candidate) -> std::optional<Program> {
+      if (deadline.has_passed()) return std::nullopt;
+      if (can_predict && !reaches_last_step(candidate, machine_)) return std::nullopt;
+      if (!shows(candidate, finding)) return std::nullopt;
+      return finding.program;
+    });
+  }
+
+  const Plan& plan_;
+  Machine machine_;
+  std::mutex mutex_;
+  Results results_;
+};
+
+}  // namespace
+
+Results search(const Plan& plan) { return Search(plan).finish(); }
+
+}  // namespace gpumem::differential

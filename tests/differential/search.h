@@ -1,0 +1,44 @@
+// Runs many programs on two sides, and keeps a short case of each kind of difference.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+
+#include "tests/differential/runner.h"
+
+namespace gpumem::differential {
+
+struct Plan {
+  Side reference;
+  Side subject;
+  uint64_t seed = 1;  // Of the first program. Each later one has the next.
+  uint64_t programs = UINT64_MAX;
+  double seconds = 60;
+  double shrink_seconds = 60;
+  size_t steps = 250;
+  unsigned jobs = 1;
+  std::optional<Program> only;  // In place of generated programs.
+};
+
+struct Finding {
+  uint64_t seed = 0;
+  size_t times = 0;
+  Program program;
+  Difference difference;
+  std::string errors;  // The subject's stderr.
+  // Both sides were run again, and differed in the same way twice more.
+  bool confirmed = false;
+};
+
+struct Results {
+  size_t programs = 0;
+  std::map<std::string, size_t> steps_taken;  // By kind, on the reference.
+  std::map<std::string, Finding> findings;    // By kind of difference.
+  // Where the reference itself hung, died or was blocked, and a seed for each.
+  std::map<std::string, uint64_t> early_ends;
+};
+
+Results search(const Plan& plan);
+
+}  // namespace gpumem::differential

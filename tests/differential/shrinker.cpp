@@ -1,0 +1,90 @@
+#include "tests/differential/shrinker.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace gpumem::differential {
+namespace {
+
+bool mentions(const Step& step, const std::string& word) {
+  const std::vector<std::string> words = words_of(to_text(step));
+  return std::find(words.begin(), words.end(), word) != words.end();
+}
+
+// Invariant: program_ shows the difference.
+class Shrinker {
+ public:
+  Shrinker(Program program, const Trial& trial) : program_(std::move(program)), trial_(trial) {}
+
+  Program run() {
+    for (size_t kept = 2; kept < program_.size(); kept *= 3) {
+      if (cut([&](size_t i) { return i + kept < program_.size(); })) break;
+    }
+    for (size_t before = 0; before != program_.size();) {
+      before = program_.size();
+      if (program_.size() > 8) cut_words();
+      for (size_t length = program_.size() / 2; length > 1; length /= 2) cut_runs(length);
+      cut_runs(1);
+    }
+    move_all(&Step::thread, "t0");
+    move_all(&Step::context, "c0");
+    return program_;
+  }
+
+ private:
+  bool attempt(const Program& candidate) {
+    if (candidate == program_ || !tried_.insert(to_text(candidate)).second) return false;
+    const std::optional<Program> shown = trial_(candidate);
+    if (shown) program_ = *shown;
+    return shown.has_value();
+  }
+
+  bool cut(const std::function<bool(size_t)>& goes) {
+    Program candidate;
+    for (size_t i = 0; i < program_.size(); ++i) {
+      if (i + 1 == program_.size() || !goes(i)) candidate.push_back(program_[i]);
+    }
+    return attempt(candidate);
+  }
+
+  // All steps of one kind, or on one block or stream, go together. The commonest go first.
+  void cut_words() {
+    std::map<std::string, size_t> counts;
+    for (const Step& step : program_) {
+      for (const std::string& word : words_of(to_text(step))) ++counts[word];
+    }
+    std::set<std::pair<size_t, std::string>, std::greater<>> ranked;
+    for (const auto& [word, count] : counts) ranked.emplace(count, word);
+    for (const auto& entry : ranked) {
+      const auto has_word = [&](const Step& step) { return mentions(step, entry.second); };
+      if (std::count_if(program_.begin(), program_.end(), has_word) > 1 &&
+          !has_word(program_.back()))
+        cut([&](size_t i) { return has_word(program_[i]); });
+    }
+  }
+
+  void cut_runs(size_t length) {
+    for (size_t start = 0; start + 1 < program_.size();) {
+      if (!cut([&](size_t i) { return i >= start && i < start + length; })) start += length;
+    }
+  }
+
+  void move_all(std::string Step::*place, const char* to) {
+    Program candidate = program_;
+    for (Step& step : candidate) step.*place = to;
+    attempt(candidate);
+  }
+
+  Program program_;
+  const Trial& trial_;
+  std::set<std::string> tried_;
+};
+
+}  // namespace
+
+Program shrink(Program program, const Trial& trial) {
+  return Shrinker(std::move(program), trial).run();
+}
+
+}  // namespace gpumem::differential

@@ -1,0 +1,82 @@
+// The kinds of step. To add one, write its function and its row in one of the *_steps.cpp files:
+// the generator, the parser and the shrinker know only this table.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace gpumem::differential {
+
+class World;
+
+// The words that an operand can be. A word that is there twice is drawn twice as often.
+using Choices = std::vector<std::string>;
+using Operands = std::vector<std::string>;
+
+inline const Choices kThreads{"t0", "t1", "t2"};
+// Device 0's primary context, a created one on that device, and device 1's primary context.
+inline const Choices kContexts{"c0", "c1", "c2"};
+inline const Choices kStreams{"s0", "s1", "s2", "blocking0", "blocking1", "legacy", "per_thread"};
+inline const Choices kEventNames{"e0", "e1", "timed"};
+inline const Choices kBlocks{"b0", "b1", "b2", "b3", "b4", "b5", "b6", "b7"};
+inline const Choices kSmallSizes{"8", "500", "4096", "50000", "1048576", "1048580", "3000000"};
+inline const Choices kSizes{"8",       "500",     "4096",    "50000",    "1048576",
+                            "1048580", "2097152", "3000000", "20971520", "70000000"};
+inline const Choices kDelays{"0ms", "0ms", "10ms"};
+
+// A program uses only some of these. One that used all would never show what gpumem does when
+// there is, say, no pinned memory.
+enum class Feature {
+  kBasic,
+  kAsync,
+  kPools,
+  kPinned,
+  kManaged,
+  kMapped,
+  kEvents,
+  kContextEvents,
+  kPrinting,
+  kCallbacks,
+  kCaptures,
+  kGraphs,
+  kGates,
+  kThreadChanges,
+  kContextChanges,
+  kResets,
+  kPeers,
+  kIllegal,
+  kFaults,
+  kCount
+};
+
+struct StepKind {
+  std::string name;
+  Feature feature;
+  int weight;
+  std::vector<Choices> operands;
+  void (*run)(World&, const Operands&);
+};
+
+std::vector<StepKind> memory_steps();
+std::vector<StepKind> work_steps();
+std::vector<StepKind> order_steps();
+std::vector<StepKind> lifetime_steps();
+
+inline const std::vector<StepKind>& step_kinds() {
+  static const std::vector<StepKind> all = [] {
+    std::vector<StepKind> kinds;
+    for (const auto& more : {memory_steps(), work_steps(), order_steps(), lifetime_steps()})
+      kinds.insert(kinds.end(), more.begin(), more.end());
+    return kinds;
+  }();
+  return all;
+}
+
+inline const StepKind* find_kind(const std::string& name) {
+  for (const StepKind& kind : step_kinds()) {
+    if (kind.name == name) return &kind;
+  }
+  return nullptr;
+}
+
+}  // namespace gpumem::differential
