@@ -12,10 +12,12 @@ void Driver::open(const std::string& path) {
   if (!load(path.c_str())) throw std::runtime_error("cannot load the driver " + path);
   if (Init(0) != CUDA_SUCCESS || DeviceGetCount(&devices) != CUDA_SUCCESS || devices == 0)
     throw std::runtime_error(path + " finds no device");
-#define GPUMEM_DIFFERENTIAL_LOAD(name, version) \
-  name = reinterpret_cast<decltype(name)>(find("cu" #name, version));
-  GPUMEM_DIFFERENTIAL_FUNCTIONS(GPUMEM_DIFFERENTIAL_LOAD)
-#undef GPUMEM_DIFFERENTIAL_LOAD
+  const auto look_up = [&]<typename Function>(Function& function, const char* name, int version) {
+    function = reinterpret_cast<Function>(find(name, version));
+  };
+  look_up(GraphInstantiateWithFlags, "cuGraphInstantiateWithFlags", 11040);
+  look_up(GraphLaunch, "cuGraphLaunch", 10000);
+  look_up(GraphExecDestroy, "cuGraphExecDestroy", 10000);
   if (void* controls = dlsym(library, "gpusim_controls"))
     simulator = reinterpret_cast<decltype(&gpusim_controls)>(controls)();
 }

@@ -8,25 +8,14 @@
 #include "tools/client/cuda_api.h"
 #include "tools/sim/control.h"
 
-#define GPUMEM_DIFFERENTIAL_FUNCTIONS(X) \
-  X(CtxRecordEvent, 12050)               \
-  X(CtxSetFlags, 12010)                  \
-  X(CtxWaitEvent, 12050)                 \
-  X(GraphExecDestroy, 10000)             \
-  X(GraphInstantiateWithFlags, 11040)    \
-  X(GraphLaunch, 10000)                  \
-  X(MemAllocHost, 3020)                  \
-  X(MemSetAccess, 10020)                 \
-  X(MemcpyDtoDAsync, 3020)               \
-  X(MemcpyPeerAsync, 4000)
-
 namespace gpumem::differential {
 
 class Driver : public CudaApi {
  public:
-#define GPUMEM_DIFFERENTIAL_MEMBER(name, version) PFN_cu##name##_v##version name = nullptr;
-  GPUMEM_DIFFERENTIAL_FUNCTIONS(GPUMEM_DIFFERENTIAL_MEMBER)
-#undef GPUMEM_DIFFERENTIAL_MEMBER
+  // The simulated driver runs no graphs.
+  PFN_cuGraphInstantiateWithFlags_v11040 GraphInstantiateWithFlags = nullptr;
+  PFN_cuGraphLaunch_v10000 GraphLaunch = nullptr;
+  PFN_cuGraphExecDestroy_v10000 GraphExecDestroy = nullptr;
 
   int devices = 0;
   const GpusimControls* simulator = nullptr;

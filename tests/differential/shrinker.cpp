@@ -26,6 +26,7 @@ class Shrinker {
       if (program_.size() > 8) cut_words();
       for (size_t length = program_.size() / 2; length > 1; length /= 2) cut_runs(length);
       cut_runs(1);
+      if (program_.size() == before) simplify_waits();
     }
     move_all(&Step::thread, "t0");
     move_all(&Step::context, "c0");
@@ -67,6 +68,18 @@ class Shrinker {
   void cut_runs(size_t length) {
     for (size_t start = 0; start + 1 < program_.size();) {
       if (!cut([&](size_t i) { return i >= start && i < start + length; })) start += length;
+    }
+  }
+
+  // A chain of events and waits cannot lose one link, but a single wait may do for all of it.
+  void simplify_waits() {
+    for (size_t length = std::min<size_t>(program_.size(), 4); length > 1; --length) {
+      for (size_t start = 1; start + length < program_.size(); ++start) {
+        Program candidate = program_;
+        candidate[start] = {program_[start].thread, program_[start].context, "sync_context", {}};
+        candidate.erase(candidate.begin() + start + 1, candidate.begin() + start + length);
+        if (attempt(candidate)) return;
+      }
     }
   }
 
