@@ -20,6 +20,6 @@ add_test(NAME differential_self_test COMMAND differential_self_test --gtest_brie
 foreach(devices 1 2)
   add_test(NAME differential_${devices}
            COMMAND env GPUSIM_DEVICES=${devices} $<TARGET_FILE:differential> --driver $<TARGET_FILE:sim>
-                   --seed ${devices}000 --programs 200 --seconds 10 --shrink-seconds 20 --jobs 2)
+                   --seed ${devices}000 --steps 400 --seconds 10 --shrink-seconds 20)
 endforeach()
-gpu_test(differential $<TARGET_FILE:differential> --seconds 60 --jobs 8)
+gpu_test(differential $<TARGET_FILE:differential> --seconds 60)

@@ -16,15 +16,12 @@ class Generator {
  public:
   Generator(uint64_t seed, const Machine& machine)
       : random_(seed), world_(nullptr, machine.devices) {
-    const size_t percent = pick(std::vector<size_t>{15, 40, 80});
-    for (int feature = 0; feature < static_cast<int>(Feature::kCount); ++feature) {
-      if (chance(percent)) features_.insert(static_cast<Feature>(feature));
+    const size_t percent = pick(std::vector<size_t>{5, 10, 50, 80});
+    for (int number = 0; number < static_cast<int>(Feature::kCount); ++number) {
+      const auto feature = static_cast<Feature>(number);
+      if (chance(feature < Feature::kPinned ? 85 : percent)) features_.insert(feature);
     }
     features_.insert(Feature::kBasic);
-    for (const Feature cheap : {Feature::kAsync, Feature::kContextEvents, Feature::kPrinting,
-                                Feature::kFaults, Feature::kGraphs}) {
-      if (chance(50)) features_.insert(cheap);
-    }
     if (!machine.runs_graphs) features_.erase(Feature::kGraphs);
     if (has(Feature::kThreadChanges)) threads_ = kThreads;
     if (has(Feature::kContextChanges)) contexts_.emplace_back("c1");
@@ -41,8 +38,7 @@ class Generator {
         }
       }
     }
-    // A fault comes last, since the process cannot use the card after it.
-    if (has(Feature::kFaults) && !add(draw(*find_kind("fault")))) add_steps(12);
+    if (has(Feature::kFaults)) end_with_fault();
     return program_;
   }
 
@@ -55,12 +51,34 @@ class Generator {
     return items[random_() % items.size()];
   }
 
+  size_t ends_of_contexts() const {
+    return std::count_if(program_.begin(), program_.end(), [](const Step& step) {
+      return step.kind == "reset" || step.kind == "release";
+    });
+  }
+
+  // The process cannot use the card after a fault, so it has only one. Of the calls that can report
+  // it, gpumem replaces only the frees, so they get most of the turns.
+  void end_with_fault() {
+    const Step fault = draw(*find_kind("fault"));
+    for (int i = 0; i < 3; ++i) {
+      Step allocation = draw(*find_kind("malloc"));
+      allocation.context = fault.context;
+      add({fault.thread, fault.context, "free", {allocation.operands[0]}});
+      add(allocation);
+    }
+    if (add(fault)) return;
+    for (int tries = chance(75) ? 20 : 0; tries > 0 && !world_.fault_is_reported; --tries)
+      add(draw(*find_kind("free")));
+    add_steps(30);
+  }
+
   void begin_phase() {
     narrowed_.clear();
     kinds_.clear();
     for (const StepKind& kind : step_kinds()) {
-      // A context takes as long to make as a whole program takes to run.
-      const size_t percent = kind.feature == Feature::kResets ? 50 : 80;
+      // A context takes as long to make as a thousand steps take to run.
+      const size_t percent = kind.feature == Feature::kResets && ends_of_contexts() >= 3 ? 0 : 75;
       if (has(kind.feature) && chance(percent)) kinds_.insert(kinds_.end(), kind.weight, &kind);
     }
     kinds_.push_back(find_kind("sync_stream"));
@@ -151,7 +169,7 @@ class Generator {
 }  // namespace
 
 Program generate(uint64_t seed, size_t steps, const Machine& machine) {
-  return Generator(seed, machine).run(std::min(steps, kMaxSteps));
+  return Generator(seed, machine).run(std::min(steps, kMaxSteps - 100));
 }
 
 bool reaches_last_step(const Program& program, const Machine& machine) {

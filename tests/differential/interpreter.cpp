@@ -15,7 +15,7 @@ namespace gpumem::differential {
 namespace {
 
 // Far longer than a step takes, even on a card that many processes share.
-constexpr std::chrono::seconds kGatePatience{3};
+constexpr std::chrono::seconds kGatePatience{5};
 constexpr std::chrono::seconds kHangPatience{20};
 
 // One of the program's threads. It runs one task at a time, and ends when it is destroyed.

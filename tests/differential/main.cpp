@@ -93,6 +93,9 @@ int run_command(int count, char** words) {
   if (plan.subject.library == "none") plan.subject.library.clear();
   if (plan.reference.driver.empty()) plan.reference.driver = plan.subject.driver;
   if (!child_task.empty()) serve_as_child(child_task, plan.subject);
+  const std::string simulator = beside_program("../../sim/libcuda.so.1");
+  if (plan.reference.driver == plan.subject.driver && std::filesystem::exists(simulator))
+    plan.simulator = simulator;
   if (!case_file.empty()) plan.only = read_case(case_file);
   if (show) {
     print_transcript(plan);

@@ -6,7 +6,7 @@
 
 namespace gpumem::differential {
 
-inline constexpr size_t kMaxSteps = 1024;
+inline constexpr size_t kMaxSteps = 4096;
 
 struct Step {
   std::string thread;

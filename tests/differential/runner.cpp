@@ -1,5 +1,6 @@
 #include "tests/differential/runner.h"
 
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -22,10 +23,8 @@ Run run_task(const char* task, const Side& side, const std::string& input) {
   child.command = {beside_program("differential"), "--child", task, "--driver", side.driver};
   child.command.insert(child.command.end(),
                        {"--library", side.library.empty() ? "none" : side.library});
-  // Loading a kernel lazily, or sharing a hardware queue, adds waits that CUDA does not promise.
-  child.variables = {{"LD_PRELOAD", side.library},
-                     {"CUDA_MODULE_LOADING", "EAGER"},
-                     {"CUDA_DEVICE_MAX_CONNECTIONS", "16"}};
+  // Loading a kernel lazily would wait for the device, and hide a wait that is missing.
+  child.variables = {{"LD_PRELOAD", side.library}, {"CUDA_MODULE_LOADING", "EAGER"}};
   child.input = folder / "program";
   child.output = folder / "transcript";
   child.errors = folder / "errors";
@@ -60,6 +59,7 @@ Run run(const Side& side, const Program& program) {
 }
 
 void serve_as_child(const std::string& task, const Side& side) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
   // The loader only warns, and then nothing would be tested.

@@ -43,6 +43,21 @@ Program steps_up_to(const Program& program, const Transcript& reference, size_t 
   return kept;
 }
 
+// Runs both sides, and makes this the finding's case if it shows the same kind of difference.
+bool shows(const Plan& plan, const Program& program, Finding& finding) {
+  auto running = std::async(std::launch::async, run, plan.subject, program);
+  const Transcript reference = run(plan.reference, program).transcript;
+  const Run subject = running.get();
+  for (const Difference& difference : compare(program, reference, subject.transcript)) {
+    if (difference.kind != finding.difference.kind) continue;
+    finding.program = steps_up_to(program, reference, difference.step);
+    finding.difference = difference;
+    finding.errors = subject.errors;
+    return true;
+  }
+  return false;
+}
+
 // mutex_ guards results_ while programs run. After that each finding belongs to one thread.
 class Search {
  public:
@@ -60,9 +75,12 @@ class Search {
       try_seed(plan_.seed + number);
       return true;
     });
+    const Deadline rehearsing(plan_.shrink_seconds);
+    for_each_finding([&](Finding& finding) { confirm(finding, rehearsing); });
     const Deadline shrinking(plan_.shrink_seconds);
-    for_each_finding([&](Finding& finding) { confirm(finding); });
-    for_each_finding([&](Finding& finding) { shorten(finding, shrinking); });
+    for_each_finding([&](Finding& finding) {
+      if (finding.confirmed && !finding.is_shrunk) shorten(plan_, finding, shrinking);
+    });
     return results_;
   }
 
@@ -94,39 +112,32 @@ class Search {
       const Program start = steps_up_to(program, reference, difference.step);
       if (finding.times == 0) std::cerr << "Seed " << seed << ": " << difference.kind << "\n";
       if (++finding.times == 1 || start.size() < finding.program.size())
-        finding = {seed, finding.times, start, difference, subject.errors, false};
+        finding = {seed, finding.times, start, difference, subject.errors, false, false};
     }
   }
 
-  // Runs both sides, and makes this the finding's case if it shows the same kind of difference.
-  bool shows(const Program& program, Finding& finding) const {
-    auto running = std::async(std::launch::async, run, plan_.subject, program);
-    const Transcript reference = run(plan_.reference, program).transcript;
-    const Run subject = running.get();
-    for (const Difference& difference : compare(program, reference, subject.transcript)) {
-      if (difference.kind != finding.difference.kind) continue;
-      finding.program = steps_up_to(program, reference, difference.step);
-      finding.difference = difference;
-      finding.errors = subject.errors;
-      return true;
+  // A process takes a second on a GPU, and no less when several start at once. So a case is shrunk
+  // on the simulated driver if it shows there, and the real one is asked only about the result.
+  void confirm(Finding& finding, const Deadline& deadline) const {
+    if (!plan_.simulator.empty()) {
+      Plan rehearsal = plan_;
+      rehearsal.reference.driver = rehearsal.subject.driver = plan_.simulator;
+      Finding simulated = finding;
+      if (shows(rehearsal, finding.program, simulated)) {
+        shorten(rehearsal, simulated, deadline);
+        finding.confirmed = finding.is_shrunk = shows(plan_, simulated.program, finding);
+      }
     }
-    return false;
+    for (int tries = 0; tries < 2 && !finding.confirmed; ++tries)
+      finding.confirmed = shows(plan_, finding.program, finding);
   }
 
-  void confirm(Finding& finding) const {
-    const Program program = finding.program;
-    int shown = 0;
-    for (int tries = 0; tries < 4 && shown < 2; ++tries) shown += shows(program, finding) ? 1 : 0;
-    finding.confirmed = shown == 2;
-  }
-
-  void shorten(Finding& finding, const Deadline& deadline) const {
-    if (!finding.confirmed) return;
+  void shorten(const Plan& plan, Finding& finding, const Deadline& deadline) const {
     const bool can_predict = reaches_last_step(finding.program, machine_);
     shrink(finding.program, [&](const Program& candidate) -> std::optional<Program> {
       if (deadline.has_passed()) return std::nullopt;
       if (can_predict && !reaches_last_step(candidate, machine_)) return std::nullopt;
-      if (!shows(candidate, finding)) return std::nullopt;
+      if (!shows(plan, candidate, finding)) return std::nullopt;
       return finding.program;
     });
   }

@@ -16,8 +16,10 @@ struct Plan {
   uint64_t programs = UINT64_MAX;
   double seconds = 60;
   double shrink_seconds = 60;
-  size_t steps = 250;
-  unsigned jobs = 1;
+  size_t steps = 1500;
+  unsigned jobs = 2;
+  // A quick driver to shrink cases on first, where they show on it too.
+  std::string simulator;
   std::optional<Program> only;  // In place of generated programs.
 };
 
@@ -27,8 +29,9 @@ struct Finding {
   Program program;
   Difference difference;
   std::string errors;  // The subject's stderr.
-  // Both sides were run again, and differed in the same way twice more.
+  // Both sides were run again, and differed in the same way.
   bool confirmed = false;
+  bool is_shrunk = false;
 };
 
 struct Results {

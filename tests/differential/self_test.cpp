@@ -14,7 +14,7 @@ Plan simulated_plan(uint64_t programs) {
   plan.reference = {beside_program("../../sim/libcuda.so.1"), ""};
   plan.subject = {plan.reference.driver, beside_program("../../libgpumem.so")};
   plan.programs = programs;
-  plan.jobs = 2;
+  plan.steps = 300;
   return plan;
 }
 

@@ -22,30 +22,32 @@ inline const Choices kBlocks{"b0", "b1", "b2", "b3", "b4", "b5", "b6", "b7"};
 inline const Choices kSmallSizes{"8", "500", "4096", "50000", "1048576", "1048580", "3000000"};
 inline const Choices kSizes{"8",       "500",     "4096",    "50000",    "1048576",
                             "1048580", "2097152", "3000000", "20971520", "70000000"};
-inline const Choices kDelays{"0ms", "0ms", "10ms"};
+inline const Choices kDelays{"0ms", "0ms", "0ms", "5ms"};
 
 // A program uses only some of these. One that used all would never show what gpumem does when
 // there is, say, no pinned memory.
 enum class Feature {
   kBasic,
+  // Most programs have these.
   kAsync,
   kPools,
-  kPinned,
-  kManaged,
   kMapped,
   kEvents,
   kContextEvents,
   kPrinting,
+  kThreadChanges,
+  kIllegal,
+  kFaults,
+  kGraphs,
+  // These change much for the rest of a program, so many have few of them or none.
+  kPinned,
+  kManaged,
   kCallbacks,
   kCaptures,
-  kGraphs,
   kGates,
-  kThreadChanges,
   kContextChanges,
   kResets,
   kPeers,
-  kIllegal,
-  kFaults,
   kCount
 };
 

@@ -155,17 +155,15 @@ void World::begin_wait(const Work& work, const Work& perhaps) {
 // A wait that returns before a slow kernel can have ended did not wait for it. Unlike a query, the
 // clock shows this without a call that gpumem could react to.
 void World::end_wait(const Work& work, const std::string& context) {
-  bool covers_slow_kernel = false;
   bool is_early = false;
-  for (const auto& [kernel, end] : earliest_ends_) {
-    if (!work[kernel] || done[kernel]) continue;
-    covers_slow_kernel = true;
-    is_early = is_early || Clock::now() < end;
-  }
+  const size_t slow_kernels = std::erase_if(earliest_ends_, [&](const auto& entry) {
+    is_early = is_early || (work[entry.first] && Clock::now() < entry.second);
+    return work[entry.first];
+  });
   done |= work;
   if (driver_ == nullptr) return;
   const bool has_time = driver_->simulator == nullptr;
-  if (covers_slow_kernel) note("waited", is_early && has_time ? "no" : "yes");
+  if (slow_kernels > 0) note("waited", is_early && has_time ? "no" : "yes");
   note_output(work, context);
 }
 
