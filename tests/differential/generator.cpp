@@ -16,10 +16,10 @@ class Generator {
  public:
   Generator(uint64_t seed, const Machine& machine)
       : random_(seed), world_(nullptr, machine.devices) {
-    const size_t percent = pick(std::vector<size_t>{5, 10, 50, 80});
+    const size_t percent = pick(std::vector<size_t>{0, 10, 25, 50, 85});
     for (int number = 0; number < static_cast<int>(Feature::kCount); ++number) {
       const auto feature = static_cast<Feature>(number);
-      if (chance(feature < Feature::kPinned ? 85 : percent)) features_.insert(feature);
+      if (chance(feature < Feature::kPinned ? 90 : percent)) features_.insert(feature);
     }
     features_.insert(Feature::kBasic);
     if (!machine.runs_graphs) features_.erase(Feature::kGraphs);

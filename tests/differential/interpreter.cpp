@@ -17,6 +17,8 @@ namespace {
 // Far longer than a step takes, even on a card that many processes share.
 constexpr std::chrono::seconds kGatePatience{5};
 constexpr std::chrono::seconds kHangPatience{20};
+// The simulated driver says when a thread is blocked in it.
+constexpr std::chrono::milliseconds kSimulatedPatience{500};
 
 // One of the program's threads. It runs one task at a time, and ends when it is destroyed.
 class Worker {
@@ -49,6 +51,12 @@ class Worker {
   std::thread thread_{[this] { serve(); }};
 };
 
+bool takes_too_long(const std::future<void>& ended, const Driver& driver) {
+  if (ended.wait_for(kSimulatedPatience) == std::future_status::ready) return false;
+  if (driver.simulator != nullptr && driver.simulator->blocked_threads() > 0) return true;
+  return ended.wait_for(kGatePatience) == std::future_status::timeout;
+}
+
 // Kernels print only "say" lines, and nothing else may print at all.
 bool has_stray_output(const Driver& driver) {
   std::istringstream lines(driver.output());
@@ -74,7 +82,7 @@ void interpret(const Program& program, Driver& driver) {
     std::packaged_task<void()> task([&] { skipped = world.take(step).has_value(); });
     const std::future<void> ended = task.get_future();
     workers[step.thread].start(std::move(task));
-    if (ended.wait_for(kGatePatience) == std::future_status::timeout && driver.open_gate()) {
+    if (takes_too_long(ended, driver) && driver.open_gate()) {
       write_line(kBlocked);
       _exit(0);
     }
