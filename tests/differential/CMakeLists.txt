@@ -6,6 +6,8 @@ add_library(differential_parts STATIC ${sources} ${PROJECT_SOURCE_DIR}/tools/cli
 target_include_directories(differential_parts PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(differential_parts PUBLIC cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 
+target_compile_options(differential_parts PRIVATE -O1)  # Generating and shrinking spend their time here.
+
 cuda_program(differential.ptx kernels.cu -ptx)
 add_executable(differential main.cpp)
 target_link_libraries(differential PRIVATE differential_parts cli11)

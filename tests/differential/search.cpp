@@ -125,7 +125,8 @@ class Search {
       Finding simulated = finding;
       if (shows(rehearsal, finding.program, simulated)) {
         shorten(rehearsal, simulated, deadline);
-        finding.confirmed = finding.is_shrunk = shows(plan_, simulated.program, finding);
+        finding.confirmed = shows(plan_, simulated.program, finding);
+        finding.is_shrunk = finding.confirmed && !deadline.has_passed();
       }
     }
     for (int tries = 0; tries < 2 && !finding.confirmed; ++tries)
@@ -134,12 +135,12 @@ class Search {
 
   void shorten(const Plan& plan, Finding& finding, const Deadline& deadline) const {
     const bool can_predict = reaches_last_step(finding.program, machine_);
-    shrink(finding.program, [&](const Program& candidate) -> std::optional<Program> {
-      if (deadline.has_passed()) return std::nullopt;
+    const Trial trial = [&](const Program& candidate) -> std::optional<Program> {
       if (can_predict && !reaches_last_step(candidate, machine_)) return std::nullopt;
       if (!shows(plan, candidate, finding)) return std::nullopt;
       return finding.program;
-    });
+    };
+    shrink(finding.program, trial, [&] { return deadline.has_passed(); });
   }
 
   const Plan& plan_;

@@ -62,7 +62,7 @@ TEST(Shrinker, KeepsOnlyTheStepsThatMatter) {
     if (std::count(candidate.begin(), candidate.end(), needed[0]) == 0) return std::nullopt;
     return candidate;
   };
-  EXPECT_EQ(shrink(program, trial), needed);
+  EXPECT_EQ(shrink(program, trial, [] { return false; }), needed);
 }
 
 TEST(Search, TakesEveryKindOfStepAndFindsNothingBetweenPlainRuns) {

@@ -8,14 +8,15 @@ namespace gpumem::differential {
 namespace {
 
 bool mentions(const Step& step, const std::string& word) {
-  const std::vector<std::string> words = words_of(to_text(step));
-  return std::find(words.begin(), words.end(), word) != words.end();
+  return step.thread == word || step.context == word || step.kind == word ||
+         std::find(step.operands.begin(), step.operands.end(), word) != step.operands.end();
 }
 
 // Invariant: program_ shows the difference.
 class Shrinker {
  public:
-  Shrinker(Program program, const Trial& trial) : program_(std::move(program)), trial_(trial) {}
+  Shrinker(Program program, const Trial& trial, const std::function<bool()>& must_stop)
+      : program_(std::move(program)), trial_(trial), must_stop_(must_stop) {}
 
   Program run() {
     for (size_t kept = 2; kept < program_.size(); kept *= 3) {
@@ -35,13 +36,15 @@ class Shrinker {
 
  private:
   bool attempt(const Program& candidate) {
-    if (candidate == program_ || !tried_.insert(to_text(candidate)).second) return false;
+    if (must_stop_() || candidate == program_ || !tried_.insert(to_text(candidate)).second)
+      return false;
     const std::optional<Program> shown = trial_(candidate);
     if (shown) program_ = *shown;
     return shown.has_value();
   }
 
   bool cut(const std::function<bool(size_t)>& goes) {
+    if (must_stop_()) return false;
     Program candidate;
     for (size_t i = 0; i < program_.size(); ++i) {
       if (i + 1 == program_.size() || !goes(i)) candidate.push_back(program_[i]);
@@ -58,6 +61,7 @@ class Shrinker {
     std::set<std::pair<size_t, std::string>, std::greater<>> ranked;
     for (const auto& [word, count] : counts) ranked.emplace(count, word);
     for (const auto& entry : ranked) {
+      if (must_stop_()) return;
       const auto has_word = [&](const Step& step) { return mentions(step, entry.second); };
       if (std::count_if(program_.begin(), program_.end(), has_word) > 1 &&
           !has_word(program_.back()))
@@ -73,7 +77,8 @@ class Shrinker {
 
   // A chain of events and waits cannot lose one link, but a single wait may do for all of it.
   void simplify_waits() {
-    for (size_t length = std::min<size_t>(program_.size(), 4); length > 1; --length) {
+    if (program_.size() > 30) return;
+    for (size_t length = 4; length > 1; --length) {
       for (size_t start = 1; start + length < program_.size(); ++start) {
         Program candidate = program_;
         candidate[start] = {program_[start].thread, program_[start].context, "sync_context", {}};
@@ -91,13 +96,14 @@ class Shrinker {
 
   Program program_;
   const Trial& trial_;
+  const std::function<bool()>& must_stop_;
   std::set<std::string> tried_;
 };
 
 }  // namespace
 
-Program shrink(Program program, const Trial& trial) {
-  return Shrinker(std::move(program), trial).run();
+Program shrink(Program program, const Trial& trial, const std::function<bool()>& must_stop) {
+  return Shrinker(std::move(program), trial, must_stop).run();
 }
 
 }  // namespace gpumem::differential

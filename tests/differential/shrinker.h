@@ -14,6 +14,6 @@ using Trial = std::function<std::optional<Program>(const Program&)>;
 
 // The last step is the one that differs. A trial on a GPU takes a second, so the cuts that are
 // likeliest to remove much come first.
-Program shrink(Program program, const Trial& trial);
+Program shrink(Program program, const Trial& trial, const std::function<bool()>& must_stop);
 
 }  // namespace gpumem::differential
