@@ -199,7 +199,7 @@ void free_in_callback(World& w, const Operands& o) {
   });
   if (!ran) return;
   w.queue(stream);
-  w.end_wait(stream.work, w.step().context);
+  w.end_wait(stream.work, w.step().context, stream.name);
   if (freed) w.blocks.erase(o[0]);
 }
 

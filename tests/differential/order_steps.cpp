@@ -14,7 +14,7 @@ Event& event_to_record(World& w, const std::string& name) {
   if (!w.events.contains(name)) {
     CUevent handle = nullptr;
     require(CALL(w, EventCreate, &handle, name == "timed" ? 0 : CU_EVENT_DISABLE_TIMING));
-    w.events[name] = {handle, w.step().context, {}};
+    w.events[name] = {handle, w.step().context, {}, {}};
   }
   return w.events[name];
 }
@@ -29,6 +29,7 @@ void record_event(World& w, const Operands& o) {
   Stream& stream = w.uncaptured_stream(o[1]);
   Event& event = event_to_record(w, o[0]);
   if (!CALL(w, EventRecord, event.handle, stream.handle)) return;
+  event.stream = stream.name;
   const Work before = w.before_next(stream);
   // Any event comes after the legacy stream's work, but only these put their stream after it.
   const bool is_work = o[0] == "timed" || o[1] == "legacy";
@@ -45,6 +46,7 @@ void record_context(World& w, const Operands& o) {
   Event& event = event_to_record(w, o[0]);
   if (CALL(w, CtxRecordEvent, w.context().handle, event.handle)) {
     event.work = w.context().all.set(w.step_number());
+    event.stream.clear();
   }
 }
 
@@ -56,13 +58,14 @@ void make_context_wait(World& w, const Operands& o) {
 void sync_stream(World& w, const Operands& o) {
   const Stream& stream = w.stream(o[0]);
   w.begin_wait(stream.work, w.before_next(stream));
-  if (CALL(w, StreamSynchronize, stream.handle)) w.end_wait(stream.work, w.step().context);
+  if (CALL(w, StreamSynchronize, stream.handle))
+    w.end_wait(stream.work, w.step().context, stream.name);
 }
 
 void sync_event(World& w, const Operands& o) {
   const Event& event = recorded_event(w, o[0]);
   w.begin_wait(event.work, w.contexts[event.context].barrier);
-  if (CALL(w, EventSynchronize, event.handle)) w.end_wait(event.work, event.context);
+  if (CALL(w, EventSynchronize, event.handle)) w.end_wait(event.work, event.context, event.stream);
 }
 
 void sync_context(World& w, const Operands& /*operands*/) {

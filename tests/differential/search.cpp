@@ -80,6 +80,7 @@ class Search {
     const Deadline shrinking(plan_.shrink_seconds);
     for_each_finding([&](Finding& finding) {
       if (finding.confirmed && !finding.is_shrunk) shorten(plan_, finding, shrinking);
+      finding.confirmed = finding.confirmed && is_steady(finding);
     });
     return results_;
   }
@@ -131,6 +132,17 @@ class Search {
     }
     for (int tries = 0; tries < 2 && !finding.confirmed; ++tries)
       finding.confirmed = shows(plan_, finding.program, finding);
+  }
+
+  // Whether the reference gives the same answer each time. If not, the case has a race.
+  bool is_steady(const Finding& finding) const {
+    for (int tries = 0; tries < 2; ++tries) {
+      const Transcript again = run(plan_.reference, finding.program).transcript;
+      if (std::find(again.begin() + std::min(again.size(), finding.program.size() - 1), again.end(),
+                    finding.difference.expected) == again.end())
+        return false;
+    }
+    return true;
   }
 
   void shorten(const Plan& plan, Finding& finding, const Deadline& deadline) const {

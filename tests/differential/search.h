@@ -29,7 +29,7 @@ struct Finding {
   Program program;
   Difference difference;
   std::string errors;  // The subject's stderr.
-  // Both sides were run again, and differed in the same way.
+  // Both sides were run again, and differed in the same way, and the reference was steady.
   bool confirmed = false;
   bool is_shrunk = false;
 };

@@ -51,6 +51,7 @@ TEST(Comparison, GoesOnOnlyWhileBothRunsAreInTheSameState) {
   EXPECT_EQ(kinds_of(plain, {plain[0], kHung}), Kinds{"free: hung"});
   EXPECT_EQ(kinds_of(plain, {plain[0], plain[1], "died:139"}), Kinds{"exit: died:139"});
   EXPECT_EQ(kinds_of({plain[0], kBlocked}, plain), Kinds{});
+  EXPECT_EQ(kinds_of({"printf=missing taken"}, {"printf=shown taken"}), Kinds{});
 }
 
 TEST(Shrinker, KeepsOnlyTheStepsThatMatter) {

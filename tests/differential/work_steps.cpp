@@ -95,7 +95,7 @@ void read_by_copy(World& w, const Operands& o) {
   int word = 0;
   if (!CALL(w, MemcpyDtoH, &word, block.address, sizeof word)) return;
   w.queue(legacy);
-  w.end_wait(legacy.work, w.step().context);
+  w.end_wait(legacy.work, w.step().context, legacy.name);
   w.note("word", word);
   if (block.last_word_is_set && CALL(w, MemcpyDtoH, &word, block.last_word(), sizeof word))
     w.note("word", word);
@@ -118,7 +118,7 @@ void print_on_device(World& w, const Operands& o) {
   const int delay = std::stoi(o[1]);
   if (!w.launch("say", stream, {0, 0, sizeof(int), value_of_step(w), delay, 0})) return;
   w.queue(stream, delay);
-  w.unflushed[w.step_number()] = w.step().context;
+  w.unflushed[w.step_number()] = {w.step().context, stream.name};
 }
 
 void launch_fault(World& w, const Operands& o) {

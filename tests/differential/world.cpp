@@ -47,7 +47,7 @@ void World::forget_context() {
            each.kind != Block::Kind::kMapped;
   });
   std::erase_if(events, [&](const auto& entry) { return entry.second.context == name; });
-  std::erase_if(unflushed, [&](const auto& entry) { return entry.second == name; });
+  std::erase_if(unflushed, [&](const auto& entry) { return entry.second.context == name; });
   if (graph && graph->context == name) graph.reset();
   const int retains = context().retains;
   context() = {};
@@ -154,7 +154,7 @@ void World::begin_wait(const Work& work, const Work& perhaps) {
 
 // A wait that returns before a slow kernel can have ended did not wait for it. Unlike a query, the
 // clock shows this without a call that gpumem could react to.
-void World::end_wait(const Work& work, const std::string& context) {
+void World::end_wait(const Work& work, const std::string& context, const std::string& stream) {
   bool is_early = false;
   const size_t slow_kernels = std::erase_if(earliest_ends_, [&](const auto& entry) {
     is_early = is_early || (work[entry.first] && Clock::now() < entry.second);
@@ -164,13 +164,14 @@ void World::end_wait(const Work& work, const std::string& context) {
   if (driver_ == nullptr) return;
   const bool has_time = driver_->simulator == nullptr;
   if (slow_kernels > 0) note("waited", is_early && has_time ? "no" : "yes");
-  note_output(work, context);
+  note_output(work, {context, stream});
 }
 
 // A kernel's output may appear sooner, but must be there, once, after a wait that covers it.
-void World::note_output(const Work& work, const std::string& context) {
+void World::note_output(const Work& work, const Place& waited_for) {
   std::erase_if(unflushed, [&](const auto& entry) {
-    if (!work[entry.first] || entry.second != context) return false;
+    if (!work[entry.first] || entry.second.context != waited_for.context) return false;
+    if (!waited_for.stream.empty() && entry.second.stream != waited_for.stream) return false;
     const std::string output = driver_->output();
     const std::string line = "say " + std::to_string(entry.first) + "\n";
     const size_t first = output.find(line);

@@ -56,6 +56,7 @@ struct Event {
   CUevent handle = nullptr;
   std::string context;
   Work work;
+  std::string stream;  // Where it was recorded. Empty for the whole context.
 };
 
 struct Block {
@@ -83,6 +84,11 @@ struct Graph {
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   std::map<std::string, size_t> fills;  // Blocks, and the steps that allocated them.
   CUgraph handle = nullptr;
+};
+
+struct Place {
+  std::string context;
+  std::string stream;
 };
 
 struct Pools {
@@ -152,17 +158,18 @@ class World {
 
   // Call these around a wait that is sure to cover `work`, and that may also cover `perhaps`.
   void begin_wait(const Work& work, const Work& perhaps = {});
-  void end_wait(const Work& work, const std::string& context);
+  // Only a wait for a kernel's own stream, or for its whole context, is sure to flush its output.
+  void end_wait(const Work& work, const std::string& context, const std::string& stream = "");
 
   std::map<std::string, Context> contexts;
   std::map<std::string, Event> events;
   std::map<std::string, Block> blocks;
-  std::map<int, Pools> pools;               // By device.
-  std::optional<Graph> capture;             // Still open.
-  std::optional<Graph> graph;               // The last one captured.
-  std::map<size_t, std::string> unflushed;  // Steps whose kernels print, and their contexts.
-  Work done;                                // The host has waited for these.
-  Work gate;                                // The kernel that waits for the host, if any.
+  std::map<int, Pools> pools;         // By device.
+  std::optional<Graph> capture;       // Still open.
+  std::optional<Graph> graph;         // The last one captured.
+  std::map<size_t, Place> unflushed;  // Steps whose kernels print.
+  Work done;                          // The host has waited for these.
+  Work gate;                          // The kernel that waits for the host, if any.
   std::string gate_context;
   Work fault;
   std::string fault_context;
@@ -173,7 +180,7 @@ class World {
   using Clock = std::chrono::steady_clock;
 
   void enter_context();
-  void note_output(const Work& work, const std::string& context);
+  void note_output(const Work& work, const Place& waited_for);
 
   Driver* driver_;
   int devices_;
