@@ -238,7 +238,9 @@ CUresult cuCtxGetFlags(unsigned* flags) {
 
 CUresult cuCtxSetFlags(unsigned flags) {
   SIM_ENTER_INFALLIBLE();
-  SIM_TRY(check(current_context()));
+  const CUresult state = check(current_context());
+  if (current_context() == nullptr || state != current_context()->sticky)
+    return state;  // A fault does not stop it.
   return set_flags(current_context()->root(), flags);
 }
 

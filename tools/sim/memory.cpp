@@ -13,12 +13,12 @@ using Kind = Allocation::Kind;
 constexpr size_t kHostMemory = size_t{1} << 36;
 
 CUresult allocate(CUdeviceptr* address, size_t bytes, Kind kind, unsigned flags = 0) {
-  SIM_REQUIRE(address != nullptr);
-  *address = 0;
+  if (address != nullptr) *address = 0;
   CUcontext context = current_context();
   SIM_TRY(check(context));
-  SIM_REQUIRE(bytes > 0);
   SIM_TRY(refuse_if_unsafe_in_capture());
+  SIM_REQUIRE(address != nullptr && flags < 8);
+  if (bytes == 0) return kind == Kind::kPinned ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
   context = context->root();  // Unconfirmed: a green context owns no memory.
   if (bytes > (kind == Kind::kDevice ? machine().memory : kHostMemory))
     return CUDA_ERROR_OUT_OF_MEMORY;
@@ -160,6 +160,7 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
 CUresult cuMemAllocPitch(CUdeviceptr* address, size_t* pitch, size_t width, size_t height,
                          unsigned element_size) {
   SIM_ENTER();
+  SIM_TRY(check(current_context()));
   SIM_REQUIRE(element_size == 4 || element_size == 8 || element_size == 16);
   *pitch = round_up(width, 512);
   size_t bytes = 0;
@@ -169,12 +170,12 @@ CUresult cuMemAllocPitch(CUdeviceptr* address, size_t* pitch, size_t width, size
 
 CUresult cuMemAllocManaged(CUdeviceptr* address, size_t bytes, unsigned /*flags*/) {
   SIM_ENTER();
+  SIM_REQUIRE(bytes > 0);
   return allocate(address, bytes, Kind::kManaged);
 }
 
 CUresult cuMemHostAlloc(void** pointer, size_t bytes, unsigned flags) {
   SIM_ENTER();
-  SIM_REQUIRE(flags < 8);
   CUdeviceptr address = 0;
   const CUresult result = allocate(&address, bytes, Kind::kPinned, flags);
   *pointer = to_pointer(address);
@@ -185,8 +186,8 @@ CUresult cuMemAllocHost(void** pointer, size_t bytes) { return cuMemHostAlloc(po
 
 CUresult cuMemFree(CUdeviceptr address) {
   SIM_ENTER();
-  if (address == 0) return CUDA_SUCCESS;
   SIM_TRY(begin_free());
+  if (address == 0) return CUDA_SUCCESS;
   const auto* found = allocation_at(address);
   if (found != nullptr && found->second.kind == Kind::kMapped) violation("mapped memory is freed");
   SIM_REQUIRE(found != nullptr && found->first == address && found->second.kind != Kind::kPinned);
@@ -205,8 +206,8 @@ CUresult cuMemFree(CUdeviceptr address) {
 
 CUresult cuMemFreeHost(void* pointer) {
   SIM_ENTER();
-  if (pointer == nullptr) return CUDA_SUCCESS;
   SIM_TRY(begin_free());
+  if (pointer == nullptr) return CUDA_SUCCESS;
   const auto found = machine().allocations.find(reinterpret_cast<CUdeviceptr>(pointer));
   SIM_REQUIRE(found != machine().allocations.end() && found->second.kind == Kind::kPinned);
   return wait_and_free(found->first);
@@ -223,13 +224,18 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
 CUresult cuMemHostGetFlags(unsigned* flags, void* pointer) {
   SIM_ENTER_INFALLIBLE();
   const auto* found = allocation_at(reinterpret_cast<CUdeviceptr>(pointer));
-  SIM_REQUIRE(found != nullptr && found->second.kind == Kind::kPinned);
+  if (current_context() != nullptr) SIM_TRY(current_context()->sticky);
+  // It answers for managed and mapped memory too.
+  SIM_REQUIRE(found != nullptr && found->second.kind != Kind::kDevice &&
+              found->second.kind != Kind::kPool);
   *flags = (found->second.flags & CU_MEMHOSTALLOC_WRITECOMBINED) | CU_MEMHOSTALLOC_DEVICEMAP;
+  if (found->second.kind == Kind::kMapped) *flags |= CU_MEMHOSTALLOC_PORTABLE;
   return CUDA_SUCCESS;
 }
 
 CUresult cuMemGetAddressRange(CUdeviceptr* base, size_t* size, CUdeviceptr address) {
   SIM_ENTER_INFALLIBLE();
+  if (current_context() != nullptr) SIM_TRY(current_context()->sticky);
   const auto* found = allocation_at(address);
   if (found == nullptr) return CUDA_ERROR_NOT_FOUND;
   if (base != nullptr) *base = found->first;

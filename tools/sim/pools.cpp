@@ -116,6 +116,7 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPoo
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   SIM_ENTER();
   SIM_TRY(begin_work(stream));
+  if (stream->capture && stream->capture->invalidated) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
   if (address == 0 || (stream->capture && address >= kGraphAddresses)) return CUDA_SUCCESS;
   const auto* found = allocation_at(address);
   if (found != nullptr && found->second.kind == Allocation::Kind::kMapped) {
@@ -123,7 +124,6 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   }
   SIM_REQUIRE(!stream->capture && found != nullptr && found->first == address &&
               found->second.kind != Allocation::Kind::kPinned);
-  // Unconfirmed: the codes for pinned and managed blocks.
   if (found->second.kind == Allocation::Kind::kManaged) return CUDA_ERROR_NOT_SUPPORTED;
   SIM_TRY(refuse_if_unsafe_in_capture());
   advance(stream, next_clock(stream));
@@ -155,6 +155,7 @@ CUresult cuDeviceGetMemPool(CUmemoryPool* pool, CUdevice ordinal) {
 
 CUresult cuDeviceSetMemPool(CUdevice ordinal, CUmemoryPool pool) {
   SIM_ENTER();
+  SIM_TRY(refuse_if_unsafe_in_capture());
   Device* device = nullptr;
   SIM_TRY(device_with_pools(ordinal, device));
   device->current_pool = pool;
@@ -179,6 +180,7 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool) {
 
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value) {
   SIM_ENTER();
+  SIM_TRY(refuse_if_unsafe_in_capture());
   if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) {
     pool->attributes[attribute] = *static_cast<cuuint64_t*>(value);
   } else if (attribute > CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) {
@@ -189,6 +191,7 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
 
 CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value) {
   SIM_ENTER_INFALLIBLE();
+  SIM_TRY(refuse_if_unsafe_in_capture());
   SIM_REQUIRE(attribute >= CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
   *static_cast<cuuint64_t*>(value) = pool->attributes[attribute];
   return CUDA_SUCCESS;
@@ -207,6 +210,7 @@ CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc* access, si
 
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t bytes_to_keep) {
   SIM_ENTER();
+  SIM_TRY(refuse_if_unsafe_in_capture());
   trim(pool, bytes_to_keep);
   return CUDA_SUCCESS;
 }
