@@ -74,4 +74,12 @@ CUresult on_get_pointer_attributes(Process& process, const auto& call, unsigned 
   return process.calls.get_attributes(query, count, attributes, values, address);
 }
 
+CUresult on_ask_about_pinned(Process& process, const auto& call, auto* answer, void* pointer,
+                             auto... flags) {
+  const auto query = [&](CUdeviceptr other) {
+    return call.with(answer, to_pointer(other), flags...);
+  };
+  return process.calls.ask_about_pinned(query, to_address(pointer));
+}
+
 }  // namespace gpumem

@@ -5,6 +5,13 @@
 namespace gpumem {
 namespace {
 
+// The driver's own answer to a bad free: a fault or a capture comes before the pointer.
+CUresult refuse(const FreeRequest& request) {
+  const Address nowhere = unknown_address();
+  if (request.stream != nullptr) return driver.cuMemFreeAsync(nowhere, request.stream);
+  return (request.call == Call::kFreeHost ? kPinnedMemory : kDeviceMemory).release(nowhere);
+}
+
 // A real async free comes after the work that its stream is implicitly ordered with.
 CUresult keep_implicit_order(ImplicitOrder& implicit, StreamHeap& heap, CUstream stream) {
   if (!implicit.has_work_since(heap.ordered, stream)) return CUDA_SUCCESS;
@@ -48,9 +55,10 @@ CUresult Allocator::free_claimed(Block* block, const FreeRequest& request) {
     return free_by_driver(block, request);
   }
   if (async) return free_on_stream(block, request);
-  if (pool.traits.kind.on_host != (request.call == Call::kFreeHost))
-    return CUDA_ERROR_INVALID_VALUE;
+  if (pool.traits.kind.on_host != (request.call == Call::kFreeHost)) return refuse(request);
   if (pool.traits.stream_ordered) return free_async_block_now(block);
+  // The current context's fault counts too, whoever's the block is.
+  if (ordering_.faulted && is_sticky(state_of(CU_STREAM_LEGACY).error)) return refuse(request);
   pool.context->driver_frees().note_hidden_wait();
   Reason reason{};
   GPUMEM_TRY(wait_and_free(block, request, reason));
@@ -90,7 +98,7 @@ CUresult Allocator::free_on_stream(Block* block, const FreeRequest& request) {
   const StreamState state = state_of(request.stream);
   GPUMEM_TRY(state.error);
   // A capture may free only what a graph allocated.
-  if (state.capturing || memory.on_host()) return CUDA_ERROR_INVALID_VALUE;
+  if (state.capturing || memory.on_host()) return refuse(request);
   if (ordering_.pooling_stopped) {
     if (driver_can_free) return free_by_driver(block, request);
     // With no fence or heap for the stream, which gpumem can no longer keep track of.
@@ -137,10 +145,7 @@ CUresult Allocator::free_async_block_now(Block* block) {
 
 // A bad pointer, a graph's block, or one from another process's pool.
 CUresult Allocator::free_unknown(const FreeRequest& request, bool already_free) {
-  if (already_free || registry_.arena_holding(request.address) != nullptr) {
-    const CUresult fault = state_of(CU_STREAM_PER_THREAD).error;
-    return is_sticky(fault) ? fault : CUDA_ERROR_INVALID_VALUE;
-  }
+  if (already_free || registry_.arena_holding(request.address) != nullptr) return refuse(request);
   if (request.address == 0) return request.forward();
   ordering_.skipped_waits.complete();
   GPUMEM_TRY(request.forward());

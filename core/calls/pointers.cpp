@@ -11,9 +11,6 @@ namespace {
 constexpr uint64_t kFirstBufferId = uint64_t{1} << 48;
 constinit std::atomic<uint32_t> buffer_ids{0};
 
-// An address that the driver knows nothing about, which is how a freed one must look.
-constinit const char kStranger = 0;
-
 struct Description {
   enum class State { kDrivers, kFreed, kLive };
   State state = State::kDrivers;
@@ -93,7 +90,7 @@ void explain_missing_ipc(const Description& block) {
 CUresult PointerCalls::get_range(Query query, CUdeviceptr* base, size_t* size,
                                  CUdeviceptr address) {
   const Description block = describe(registry, address);
-  GPUMEM_TRY(query(block.state == State::kFreed ? to_address(&kStranger) : address));
+  GPUMEM_TRY(query(block.state == State::kFreed ? unknown_address() : address));
   if (block.state == State::kLive) {
     store(base, block.base);
     store(size, block.size);
@@ -109,7 +106,7 @@ CUresult PointerCalls::get_attributes(Query query, unsigned count,
   const bool rdma = std::find(attributes, end, CU_POINTER_ATTRIBUTE_P2P_TOKENS) != end;
   if (rdma) ordering.skipped_waits.complete();
   const Description block = describe(registry, address, rdma ? std::optional(true) : std::nullopt);
-  GPUMEM_TRY(query(block.state == State::kFreed ? to_address(&kStranger) : address));
+  GPUMEM_TRY(query(block.state == State::kFreed ? unknown_address() : address));
   for (unsigned i = 0; i < count && block.state != State::kDrivers; ++i) {
     if (block.state == State::kLive) {
       correct(block, attributes[i], values[i]);
@@ -154,9 +151,11 @@ CUresult PointerCalls::retain_handle(Forward forward, CUmemGenericAllocationHand
   return forward();
 }
 
-CUresult PointerCalls::refuse_if_freed(Forward forward, void* /*answer*/, void* pointer) {
-  return describe(registry, to_address(pointer)).state == State::kFreed ? CUDA_ERROR_INVALID_VALUE
-                                                                        : forward();
+CUresult PointerCalls::ask_about_pinned(Query query, CUdeviceptr address) {
+  // The driver would answer for the mapping that an arena's block is in.
+  const bool refused = registry.arena_holding(address) != nullptr ||
+                       describe(registry, address).state == State::kFreed;
+  return query(refused ? unknown_address() : address);
 }
 
 }  // namespace gpumem

@@ -21,8 +21,8 @@ struct PointerCalls : Parts {
   // Libraries call this to learn whether the program mapped the memory itself.
   CUresult retain_handle(Forward forward, CUmemGenericAllocationHandle* handle, void* pointer);
 
-  // For questions about a pinned pointer, which must refuse a freed one and need nothing else.
-  CUresult refuse_if_freed(Forward forward, void* answer, void* pointer);
+  // For questions that only live pinned memory has an answer to.
+  CUresult ask_about_pinned(Query query, CUdeviceptr address);
 };
 
 }  // namespace gpumem

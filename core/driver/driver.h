@@ -126,6 +126,9 @@ inline CUdeviceptr to_address(const void* pointer) {
   return reinterpret_cast<CUdeviceptr>(pointer);
 }
 
+// An address that the driver knows nothing about, which is how a freed one must look.
+inline CUdeviceptr unknown_address() { return to_address(&driver); }
+
 }  // namespace gpumem
 
 // Returns from the calling function if the driver call fails.
