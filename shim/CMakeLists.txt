@@ -1,5 +1,5 @@
 add_library(gpumem_library SHARED api.cpp dlsym.S hook_index.cpp hooks.cpp libcuda.cpp loaded_object.cpp
-                                  lookup.cpp process.cpp redirect.cpp thunk_code.S thunks.cpp)
+                                  lookup.cpp process.cpp redirect.cpp thunks.S thunks.cpp)
 # Its macros and assembler labels must not meet the other files' names.
 set_source_files_properties(hooks.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(gpumem_library PRIVATE pools)

@@ -1,6 +1,6 @@
 // What include/gpumem.h calls. Their names and types must never change.
 #include "core/os/profiler.h"
-#include "shim/process.h"
+#include "shim/active_process.h"
 
 namespace gpumem {
 namespace {

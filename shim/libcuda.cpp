@@ -10,7 +10,7 @@
 #include <set>
 #include <vector>
 
-#include "shim/process.h"
+#include "shim/active_process.h"
 
 namespace gpumem {
 namespace {
@@ -137,7 +137,7 @@ const Libcuda* attach(int flags, Timing timing) {
                            quiet_dlsym(RTLD_NEXT, "dlvsym", glibc_dlsym())};
   const std::lock_guard lock(attach_mutex);
   if (attached != nullptr) return attached;
-  choose_redirections(libcuda->exports, !libcuda->wrappers.empty());
+  choose_redirections(libcuda->exports, libcuda->wrappers.empty() ? nullptr : is_behind_hooks);
   if (const char* why = redirect(*libcuda, timing, lookups)) note_bypass(why);
   attached = libcuda.release();
   return attached;

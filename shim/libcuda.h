@@ -5,22 +5,12 @@
 
 #include "shim/redirect.h"
 
-// Sanitizers call dlsym while they start. What it runs must work without them, and so must not call
-// library code that they instrument.
-#define GPUMEM_UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
-
 namespace gpumem {
 
 using Dlsym = void* (*)(void*, const char*);
 
 // The dlsym that the program would have had without gpumem.
 Dlsym next_dlsym();
-
-inline const void* address_in_gpumem() { return reinterpret_cast<const void*>(&next_dlsym); }
-
-GPUMEM_UNSANITIZED inline bool looks_like_driver_function(const char* symbol) {
-  return symbol[0] == 'c' && symbol[1] == 'u' && symbol[2] >= 'A' && symbol[2] <= 'Z';
-}
 
 // Whether the process has loaded the driver. If so, it stays loaded, and its symbols lead to
 // gpumem. Only until then does this call the loader.

@@ -5,9 +5,9 @@
 
 #include <string>
 
+#include "shim/active_process.h"
 #include "shim/hook_index.h"
 #include "shim/libcuda.h"
-#include "shim/process.h"
 #include "shim/thunks.h"
 
 namespace gpumem {

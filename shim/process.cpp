@@ -8,6 +8,7 @@
 #include "core/os/output.h"
 #include "core/os/profiler.h"
 #include "core/report/destination.h"
+#include "core/settings/parser.h"
 #include "shim/libcuda.h"
 
 namespace gpumem {
@@ -18,7 +19,6 @@ constinit std::mutex start_mutex;
 constinit const Settings* settings = nullptr;
 constinit std::atomic<bool> stands_aside{false};
 constinit Process* parents_process = nullptr;
-constinit std::atomic<const char*> earlier_bypass{nullptr};
 
 // It checks each access against the driver's allocations, so a pool would hide overruns from it.
 bool under_compute_sanitizer() {
@@ -96,18 +96,6 @@ bool start_if_driver_is_ready() {
 }
 
 }  // namespace
-
-// The start stores the process and then reads the cause, and this does the reverse, so at least one
-// of them sees both.
-void note_bypass(const char* why) {
-  const char* none = nullptr;
-  earlier_bypass.compare_exchange_strong(none, why);
-  try {
-    if (Process* process = active_process) process->calls.stop_pooling(why);
-  } catch (const std::exception&) {
-    write_to_stderr("gpumem: the host is out of memory\n");
-  }
-}
 
 std::optional<CUresult> call_before_start(const Hook& hook, Forward forward) {
   if (stands_aside) return forward();

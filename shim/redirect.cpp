@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "shim/hook_index.h"
-#include "shim/libcuda.h"
-#include "shim/thunks.h"
 
 namespace gpumem {
 namespace {
@@ -41,14 +39,15 @@ DriverExports read_exports(const LoadedObject& libcuda) {
   return exports;
 }
 
-void choose_redirections(DriverExports& exports, bool has_wrappers) {
+void choose_redirections(DriverExports& exports, CallerTest is_behind_hooks) {
   for (auto& [symbol, function] : exports) {
     const Hook* row = row_exported_as(symbol);
     if (row == nullptr) {
       function.redirected = thunk_for_unknown(symbol, function.own);
     } else if (row->address != nullptr) {
-      function.redirected =
-          has_wrappers ? thunk_for_hook(row->address(), function.own) : row->address();
+      function.redirected = is_behind_hooks != nullptr
+                                ? thunk_for_hook(row->address(), function.own, is_behind_hooks)
+                                : row->address();
     }
   }
 }

@@ -10,8 +10,19 @@
 #include <string_view>
 
 #include "shim/loaded_object.h"
+#include "shim/thunks.h"
+
+// Sanitizers call dlsym while they start. What it runs must work without them, and so must not call
+// library code that they instrument.
+#define GPUMEM_UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
 
 namespace gpumem {
+
+inline const void* address_in_gpumem() { return reinterpret_cast<const void*>(&address_in_gpumem); }
+
+GPUMEM_UNSANITIZED inline bool looks_like_driver_function(const char* symbol) {
+  return symbol[0] == 'c' && symbol[1] == 'u' && symbol[2] >= 'A' && symbol[2] <= 'Z';
+}
 
 // One function that the driver exports.
 struct DriverExport {
@@ -23,8 +34,8 @@ using DriverExports = std::map<std::string_view, DriverExport>;
 
 DriverExports read_exports(const LoadedObject& libcuda);
 
-// Sets each `redirected`. `has_wrappers` says whether other preloads wrap the driver.
-void choose_redirections(DriverExports& exports, bool has_wrappers);
+// Sets each `redirected`. `is_behind_hooks` is null unless other preloads wrap the driver.
+void choose_redirections(DriverExports& exports, CallerTest is_behind_hooks);
 
 // These two return false if the system refused a write.
 bool redirect_symbols(const LoadedObject& libcuda, const DriverExports& exports);

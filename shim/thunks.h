@@ -11,12 +11,15 @@
 
 namespace gpumem {
 
+// Says something of the code at a return address.
+using CallerTest = bool (*)(const void* caller);
+
 // For a function that the table lacks. Its first call stops the pooling; all go on to `function`.
 void* thunk_for_unknown(std::string_view description, void* function);
 
 // For a hooked function while other preloads wrap the driver. Calls go to `hook`, except those of
 // the wrappers that gpumem itself calls, which would go in circles. Those go to `function`.
-void* thunk_for_hook(void* hook, void* function);
+void* thunk_for_hook(void* hook, void* function, CallerTest is_behind_hooks);
 
 }  // namespace gpumem
 
