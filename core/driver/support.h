@@ -1,6 +1,8 @@
 // Which settings a device and its driver can honour.
 #pragma once
 
+#include <vector>
+
 #include "core/driver/device_properties.h"
 #include "core/settings/settings.h"
 

@@ -4,6 +4,7 @@
 
 #include "core/driver/support.h"
 #include "core/os/output.h"
+#include "core/settings/parser.h"
 
 namespace gpumem {
 namespace {

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "core/base/time.h"
 
@@ -53,20 +52,5 @@ struct Settings {
   // Every call goes to the driver, and gpumem only measures.
   bool forwards_all() const { return !use_pool && !use_async; }
 };
-
-struct ParsedSettings {
-  Settings settings;
-  std::vector<std::string> errors;  // If there are any, `settings` must not be used.
-  std::vector<std::string> warnings;
-
-  // All the errors as one message.
-  std::string refusal() const;
-};
-
-// NAME=VALUE for every setting, such that parsing it gives these settings again.
-std::vector<std::string> canonical_environment(const Settings& settings);
-
-// Reads a null-terminated array of NAME=VALUE, such as `environ`.
-ParsedSettings parse_settings(const char* const* environment);
 
 }  // namespace gpumem

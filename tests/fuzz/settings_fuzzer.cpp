@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "core/settings/settings.h"
+#include "core/settings/parser.h"
 #include "core/settings/table.h"
 
 namespace {

@@ -1,4 +1,4 @@
-#include "core/settings/settings.h"
+#include "core/settings/parser.h"
 
 #include <gtest/gtest.h>
 

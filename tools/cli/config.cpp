@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "core/os/output.h"
+#include "core/settings/parser.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/installation.h"
 #include "tools/cli/setting_flags.h"

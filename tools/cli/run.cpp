@@ -6,6 +6,7 @@
 #include "core/os/identity.h"
 #include "core/os/output.h"
 #include "core/report/destination.h"
+#include "core/settings/parser.h"
 #include "tools/cli/child.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/executable.h"

@@ -3,7 +3,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "core/settings/settings.h"
+#include "core/settings/parser.h"
 
 namespace gpumem {
 
