@@ -15,8 +15,8 @@
 #define GPUMEM_LOCKING(annotation)
 #endif
 #define GUARDED_BY(lock) GPUMEM_LOCKING(guarded_by(lock))
-#define NO_LOCK_ANALYSIS \
-  GPUMEM_LOCKING(no_thread_safety_analysis)  // For a lambda run under a lock.
+#define POINTS_TO_GUARDED(lock) GPUMEM_LOCKING(pt_guarded_by(lock))
+#define NO_LOCK_ANALYSIS GPUMEM_LOCKING(no_thread_safety_analysis)
 #define REQUIRES(lock) GPUMEM_LOCKING(requires_capability(lock))
 
 namespace gpumem {
@@ -58,6 +58,11 @@ class GPUMEM_LOCKING(capability("mutex")) SpinLock {
   void unlock() GPUMEM_LOCKING(release_capability()) {
     HeldRanks::remove(kRank);
     held_.store(false, std::memory_order_release);
+  }
+
+  // For code that runs under the lock where the analysis cannot see that.
+  void check_held() const GPUMEM_LOCKING(assert_capability()) {
+    DEBUG_CHECK(HeldRanks::has(kRank) && held_);
   }
 
  private:

@@ -14,7 +14,8 @@ void UsageCounter::charge(size_t bytes, bool in_arena, int blocks) {
          (total_.charged > total_.peak || arena_.charged > arena_.peak)) {
     flush_one();
   }
-  for (Gauge* gauge : {&total_, &arena_}) gauge->peak = std::max(gauge->peak.get(), gauge->charged);
+  for (Gauge* gauge : {&total_, &arena_}) gauge->peak = std::max(gauge->peak, gauge->charged);
+  peak_ = total_.peak;
 }
 
 void UsageCounter::release(size_t bytes, bool in_arena) {

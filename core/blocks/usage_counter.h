@@ -40,12 +40,12 @@ class UsageCounter {
   void reset_arena_peak();
 
   int64_t blocks() const { return blocks_; }
-  size_t peak() const { return total_.peak; }
+  size_t peak() const { return peak_; }
 
  private:
   struct Gauge {
     size_t charged = 0;
-    Relaxed<size_t> peak;
+    size_t peak = 0;
   };
 
   void flush_one() REQUIRES(lock_);
@@ -53,7 +53,8 @@ class UsageCounter {
 
   SpinLock<Rank::kFences> lock_;
   Relaxed<int64_t> blocks_;
-  Gauge total_;  // Written under lock_.
+  Relaxed<size_t> peak_;  // A copy of total_.peak that needs no lock.
+  Gauge total_ GUARDED_BY(lock_);
   Gauge arena_ GUARDED_BY(lock_);
   std::vector<Slack*> slack_holders_ GUARDED_BY(lock_);
 };

@@ -55,7 +55,7 @@ class Recorder final : public Observer {
 
   const std::optional<Unwinder> unwinder_;
   SpinLock<Rank::kLeaf> lock_;
-  const std::unique_ptr<TraceWriter> trace_;  // Used under the lock.
+  const std::unique_ptr<TraceWriter> trace_ POINTS_TO_GUARDED(lock_);
   std::atomic<int> bad_frees_{0};
   EventClock clock_ GUARDED_BY(lock_);
   std::vector<Event> put_off_ GUARDED_BY(lock_);

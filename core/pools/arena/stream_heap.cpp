@@ -105,6 +105,7 @@ void StreamHeap::fence_soon() {
 }
 
 size_t StreamHeap::next_refill(size_t size) {
+  lock_.check_held();
   refill_ = std::clamp(2 * refill_, kLeastRefill, kMostRefill);
   return std::max(size, round_down(refill_, size));
 }

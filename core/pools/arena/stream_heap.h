@@ -58,7 +58,7 @@ class alignas(64) StreamHeap : public Pool {
   void fence_soon();
 
   // How much to take from the shared ranges for a request, so that the next ones need not ask.
-  size_t next_refill(size_t size) NO_LOCK_ANALYSIS;  // Only within with_ranges().
+  size_t next_refill(size_t size);  // Only within with_ranges().
 
   Stamp retired() const;
   Stamp last_free() const { return last_free_; }
