@@ -87,6 +87,14 @@ RandomProgram::~RandomProgram() {
 }
 
 void RandomProgram::step() {
+  static const auto check_invariants =
+      reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, "gpumem_check_invariants"));
+  REQUIRE(check_invariants != nullptr);
+  make_random_call();
+  check_invariants();
+}
+
+void RandomProgram::make_random_call() {
   Lane& lane = enter(lanes_[below(lanes_.size())]);
   const size_t choice = below(100);
   if (choice < 40 && lane.blocks.size() < kMostBlocksInLane) return allocate(lane);

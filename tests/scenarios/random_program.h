@@ -49,7 +49,7 @@ class RandomProgram {
   RandomProgram(const RandomProgram&) = delete;
   RandomProgram& operator=(const RandomProgram&) = delete;
 
-  void step();
+  void step();  // Then has gpumem check its invariants.
 
  private:
   // A stream, and the blocks that were last used on it.
@@ -63,6 +63,7 @@ class RandomProgram {
 
   size_t below(size_t bound) { return random_() % bound; }
   Lane& enter(Lane& lane);
+  void make_random_call();
   void allocate(Lane& lane);
   void free_one(Lane& lane);
   CUstream stream_to_free_on(const Lane& lane);
