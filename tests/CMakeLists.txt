@@ -14,8 +14,9 @@ target_link_libraries(scenarios PRIVATE test_support analysis)
 add_dependencies(scenarios gpumem_library sim sim_old)
 
 file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp)
-add_executable(unit ${sources})
+add_executable(unit ${sources} backend/page_pool.cpp)
 target_link_libraries(unit PRIVATE test_support analysis pools)
+add_dependencies(unit sim)
 
 set(preload LD_PRELOAD=$<TARGET_FILE:gpumem_library>)
 add_test(NAME unit COMMAND unit --gtest_brief=1)
@@ -26,6 +27,8 @@ endforeach()
 if(GPUMEM_SANITIZE)
   return()  # The rest preload the library into programs that have no sanitizer.
 endif()
+
+add_subdirectory(backend)
 
 file(GLOB sources CONFIGURE_DEPENDS process/*.cpp)
 add_executable(process ${sources})
