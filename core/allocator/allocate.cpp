@@ -59,6 +59,7 @@ CUresult Allocator::serve(const Route& route, Request& request) {
     memory.statistics.failures.add();
     return result;
   }
+  if (&kind != &kDeviceMemory) ordering_.skipped_waits.complete();  // The host can read it.
   memory.statistics.count(request.call);
   if (memory.limit && memory.held > *memory.limit && kind.limited)
     reclaimer_.reclaim(memory, {Goal::Amount::kOverLimit}, Effort::kIfIdle);

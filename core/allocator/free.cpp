@@ -99,20 +99,16 @@ CUresult Allocator::free_on_stream(Block* block, const FreeRequest& request) {
   GPUMEM_TRY(state.error);
   // A capture may free only what a graph allocated.
   if (state.capturing || memory.on_host()) return refuse(request);
-  if (ordering_.pooling_stopped) {
-    if (driver_can_free) return free_by_driver(block, request);
-    // With no fence or heap for the stream, which gpumem can no longer keep track of.
-    const CUhostFn give_back = [](void* freed) {
-      recycle(static_cast<Block*>(freed), Call::kFreeAsync);
-    };
-    return driver.cuLaunchHostFunc(request.stream, give_back, block);
-  }
+  // Once pooling has stopped, work may have been queued unseen, and no stream reuses the block.
+  const bool stopped = ordering_.pooling_stopped;
+  if (stopped && driver_can_free) return free_by_driver(block, request);
+  if (stopped) ordering_.implicit.note_work_everywhere();
   StreamHeap* heap = registry_.heap_of(request.stream);
   if (heap == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   // Before the free has a stamp, which a wait on another thread could retire at once.
   GPUMEM_TRY(keep_implicit_order(ordering_.implicit, *heap, request.stream));
 
-  if (pool.is_stream_heap() && &heap->account == &memory) {
+  if (pool.is_stream_heap() && &heap->account == &memory && !stopped) {
     memory.return_quota(block->requested);
     heap->free(block, request.stream);
     return CUDA_SUCCESS;

@@ -52,9 +52,9 @@ Allocator::Route Allocator::route_async(const Request& request) {
   const bool from_default =
       device != nullptr &&
       (named ? request.named_pool == device->default_pool() : !device->other_pool_chosen);
-  if (!named && from_default && settings_.use_pool && device->properties.has_vmm &&
-      device->properties.has_pools && !device->reuse_restricted && !ordering_.pooling_stopped &&
-      is_poolable(request.bytes, *device)) {
+  if (from_default && device == &context->device && settings_.use_pool &&
+      device->properties.has_vmm && device->properties.has_pools && !device->reuse_restricted &&
+      !ordering_.pooling_stopped && is_poolable(request.bytes, *device)) {
     return {registry_.heap_of(request.stream), context};
   }
   if (!settings_.forwards_all()) context->own_streams().start_callback_thread();

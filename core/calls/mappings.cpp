@@ -7,8 +7,10 @@ namespace gpumem {
 CUresult MappingCalls::create(Forward forward, Handle* handle, size_t bytes,
                               const CUmemAllocationProp* properties) {
   if (properties == nullptr) return forward();
-  if (properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+  if (properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE) {
+    ordering.skipped_waits.complete();
     return rescue.retry(forward, &registry.pinned);
+  }
   Device* device = registry.device(properties->location.id);
   if (device == nullptr) return forward();
   if (!device->take_quota(bytes)) return CUDA_ERROR_OUT_OF_MEMORY;

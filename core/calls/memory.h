@@ -33,7 +33,10 @@ struct MemoryCalls : Parts {
     return allocator.free({Call::kFreeAsync, address, forward, stream});
   }
 
-  CUresult register_host_memory(Forward forward) { return rescue.retry(forward, &registry.pinned); }
+  CUresult register_host_memory(Forward forward) {
+    ordering.skipped_waits.complete();
+    return rescue.retry(forward, &registry.pinned);
+  }
   CUresult get_info(Forward forward, size_t* free, size_t* total);
 };
 

@@ -93,6 +93,7 @@ CUresult PoolCalls::set_access(Forward forward, CUmemoryPool pool, const CUmemAc
 CUresult PoolCalls::create(Forward forward, CUmemoryPool* pool, const CUmemPoolProps* properties) {
   if (properties == nullptr) return forward();
   Device* device = registry.device(device_of_pool(&properties->location, properties->allocType));
+  if (device == nullptr) ordering.skipped_waits.complete();
   GPUMEM_TRY(rescue.retry(forward, device));
   if (device != nullptr) device->set_own_pool(*pool, true);
   return CUDA_SUCCESS;

@@ -49,14 +49,15 @@ void Reclaimer::reclaim(Memory& memory, const Goal& goal, Effort effort) {
   from_each(false);
 }
 
+// Another thread may have launched work since the wait, and this free must not wait for that too.
 void Reclaimer::after_free(Memory& memory, Context& context) {
   const Goal to_bound{Goal::Amount::kOverBound, kEndOfTime, &context};
-  if (memory.on_host()) return reclaim(memory, to_bound, Effort::kWait);
-  reclaim(memory, {Goal::Amount::kAll, context.eviction_due, &context}, Effort::kWait);
+  if (memory.on_host()) return reclaim(memory, to_bound, Effort::kIfIdle);
+  reclaim(memory, {Goal::Amount::kAll, context.eviction_due, &context}, Effort::kPastWork);
   context.eviction_due = 0;
   // What the arena has not used lately goes before the cache's blocks, and the rest after them.
   reclaim(memory, {Goal::Amount::kOverBound, fence_clock.last_tick()}, Effort::kQuick);
-  reclaim(memory, to_bound, Effort::kWait);
+  reclaim(memory, to_bound, Effort::kPastWork);
   after_wait(context.device);
 }
 

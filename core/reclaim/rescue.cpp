@@ -51,7 +51,7 @@ CUresult Rescue::recover(Forward attempt, Memory* memory, size_t bytes) {
     return true;
   };
   const auto patiently = [&](Device& each) {
-    if (!could_fit(each, bytes)) return false;
+    if (!could_fit(each, bytes) || !is_worth_a_wait(each, bytes)) return false;
     reclaimer_.reclaim(each, {}, Effort::kWait);
     // Another thread may be half-way through handing back the very blocks that are needed.
     for (Backoff backoff; each.evictions > 0;) backoff.pause();
@@ -67,16 +67,30 @@ CUresult Rescue::recover(Forward attempt, Memory* memory, size_t bytes) {
   return result;
 }
 
-// A request that cannot fit anyway must fail at once, not behind a kernel that may never end.
-bool Rescue::could_fit(Device& device, size_t bytes) {
+// Nothing unless the current context is on that device.
+std::optional<size_t> Rescue::free_bytes(const Device& device) {
   const Context* context = registry_.current_context();
   size_t free = 0;
   size_t total = 0;
-  if (context == nullptr || &context->device != &device ||
-      driver.cuMemGetInfo(&free, &total) != CUDA_SUCCESS) {
-    return true;
-  }
-  const size_t overdue = std::min(device.overdue_bytes(), excess(total - free, device.held));
+  const bool known = context != nullptr && &context->device == &device &&
+                     driver.cuMemGetInfo(&free, &total) == CUDA_SUCCESS;
+  return known ? std::optional(free) : std::nullopt;
+}
+
+// Plain CUDA would have released what the program has freed by cudaFree or has waited for. Frees
+// that are still on their streams are worth a wait only if the card is known to be short of them.
+bool Rescue::is_worth_a_wait(Device& device, size_t bytes) {
+  return device.cached + device.evictions + device.pending.bytes() + device.overdue_bytes() > 0 ||
+         device.driver_pool ||
+         bytes + Chunks::kLargest > free_bytes(device).value_or(bytes > 0 ? 0 : SIZE_MAX);
+}
+
+// A request that cannot fit anyway must fail at once, not behind a kernel that may never end.
+bool Rescue::could_fit(Device& device, size_t bytes) {
+  const std::optional<size_t> known = free_bytes(device);
+  if (!known) return true;
+  const size_t free = *known;
+  const size_t overdue = std::min(device.overdue_bytes(), excess(device.total - free, device.held));
   return device.evictions > 0 ||
          bytes <= free + overdue + device.releasable_bytes() + device.arena.free_bytes();
 }

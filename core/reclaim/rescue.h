@@ -30,6 +30,8 @@ class Rescue {
 
  private:
   CUresult recover(Forward attempt, Memory* memory, size_t bytes);
+  std::optional<size_t> free_bytes(const Device& device);
+  bool is_worth_a_wait(Device& device, size_t bytes);
   bool could_fit(Device& device, size_t bytes);
 
   const Settings& settings_;

@@ -73,11 +73,18 @@ TEST(FreeModes, SkippedWaitIsMadeBeforeOthersCanSeeTheWork) {
                                "cuGraphicsGLRegisterBuffer",
                                "cuGraphicsEGLRegisterImage",
                                "cuEGLStreamProducerConnect",
-                               "cuGraphicsVDPAURegisterVideoSurface"}) {
+                               "cuGraphicsVDPAURegisterVideoSurface",
+                               "cuMemcpyBatchAsync_v2",
+                               "cuGraphInstantiateWithFlags",
+                               "cuLibraryGetManaged",
+                               "cuMemHostRegister_v2"}) {
       REQUIRE(free_skips_wait());
       call_stand_in(symbol);
       REQUIRE_EQ(sim->unfinished_work(), 0);
     }
+    REQUIRE(free_skips_wait());
+    pinned_block(kKiB);
+    REQUIRE_EQ(sim->unfinished_work(), 0);
   });
 }
 

@@ -44,6 +44,7 @@ CUresult cuMemAddressReserve(CUdeviceptr* address, size_t bytes, size_t /*alignm
                              CUdeviceptr /*hint*/, unsigned long long /*flags*/) {
   SIM_ENTER();
   SIM_REQUIRE(bytes > 0 && bytes % kPage == 0);
+  if (bytes >= size_t{1} << 47) return CUDA_ERROR_OUT_OF_MEMORY;  // More than a process has.
   *address = round_up(new_addresses(bytes + kPage), kPage);
   machine().reservations[*address] = bytes;
   return CUDA_SUCCESS;

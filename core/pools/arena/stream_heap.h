@@ -83,6 +83,7 @@ class alignas(64) StreamHeap : public Pool {
   static constexpr size_t kSlots = 16;
   static constexpr size_t kLargestInSlot = kMiB;
   static constexpr size_t kLeastBudget = 2 * kMiB;
+  static constexpr size_t kMostBudget = 32 * kMiB;  // What others may be unable to see the end of.
 
   static size_t slot_of(uint64_t key) { return (key * 0x9E3779B97F4A7C15U) >> 60; }
 
@@ -184,7 +185,7 @@ class alignas(64) StreamHeap : public Pool {
   if (follow_up.record_fence) {
     // Fences that nobody asks about become rare. fence_soon() makes them frequent again.
     unfenced_ = 0;
-    budget_ *= 2;
+    budget_ = std::min(2 * budget_, kMostBudget);
   }
   return follow_up;
 }

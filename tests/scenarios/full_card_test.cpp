@@ -1,0 +1,50 @@
+// Calls on a full card, beside work that is waiting for them.
+#include "tests/support/scenario.h"
+
+namespace gpumem::test {
+namespace {
+
+TEST(FullCard, DefaultPoolIsOnePoolWhetherItIsNamedOrNot) {
+  NEEDS_SIMULATOR();
+  scenario({}, [] {
+    const size_t most = free_bytes() / 20 * 11;
+    CUstream stream = new_stream();
+    sim->hold(stream);
+    for (int round = 0; round < 2; ++round) {
+      CUdeviceptr block = 0;
+      OK(cu.MemAllocFromPoolAsync(&block, most, default_pool(), stream));
+      OK(cu.MemFreeAsync(block, stream));
+      OK(cu.MemFreeAsync(async_block(most, stream), stream));
+    }
+  });
+}
+
+TEST(FullCard, CompleteFreesServeAnotherStreamWhileTheContextIsBusy) {
+  NEEDS_SIMULATOR();
+  scenario({}, [] {
+    const size_t most = free_bytes() / 20 * 11;
+    CUstream stream = new_stream();
+    CUevent done = new_event();
+    sim->hold(new_stream());
+    for (int round = 0; round < 20; ++round) OK(cu.MemFreeAsync(async_block(most, stream), stream));
+    OK(cu.EventRecord(done, stream));
+    OK(cu.EventSynchronize(done));
+    CUstream other = new_stream();
+    fill(async_block(most, other), kKiB, 1, other);
+    OK(cu.StreamSynchronize(other));
+  });
+}
+
+TEST(FullCard, RefusalThatIdleBytesCannotCureComesAtOnce) {
+  NEEDS_SIMULATOR();
+  scenario({}, [] {
+    CUstream stream = new_stream();
+    sim->hold(stream);
+    OK(cu.MemFreeAsync(async_block(64 * kMiB, stream), stream));
+    CUdeviceptr range = 0;
+    REQUIRE_EQ(cu.MemAddressReserve(&range, size_t{1} << 60, 0, 0, 0), CUDA_ERROR_OUT_OF_MEMORY);
+  });
+}
+
+}  // namespace
+}  // namespace gpumem::test
