@@ -2,7 +2,7 @@
 #pragma once
 
 #include <exception>
-#include <tuple>
+#include <utility>
 
 #include "shim/hook.h"
 #include "shim/libcuda.h"
@@ -11,20 +11,23 @@
 
 namespace gpumem {
 
+// Holds a call's arguments. A std::tuple for each signature takes far longer to compile.
+auto hold_arguments(auto... args) {
+  return [=](const auto& call) { return call.with(args...); };
+}
+
 // The program's call. Calling this passes it on as it came, and with() with other arguments.
 template <typename... Args>
 class ProgramCall {
  public:
   // Before the start the lookup may take the loader's lock, so it comes before any of gpumem's.
-  explicit ProgramCall(Hook& hook, Args... args) : hook_(hook), args_(args...) {
+  explicit ProgramCall(Hook& hook, Args... args) : hook_(hook), pass_on_(hold_arguments(args...)) {
     if (hook.next.load(std::memory_order_relaxed) == nullptr) [[unlikely]] {
       hook.next = find_next(hook.symbol.data());
     }
   }
 
-  CUresult operator()() const {
-    return std::apply([this](Args... args) { return with(args...); }, args_);
-  }
+  CUresult operator()() const { return pass_on_(*this); }
 
   CUresult with(Args... args) const {
     void* next = hook_.next.load(std::memory_order_acquire);
@@ -36,7 +39,7 @@ class ProgramCall {
 
  private:
   Hook& hook_;
-  std::tuple<Args...> args_;
+  decltype(hold_arguments(std::declval<Args>()...)) pass_on_;
 };
 
 // A function that acts on a stream comes in two variants.
