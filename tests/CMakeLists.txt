@@ -18,11 +18,17 @@ add_executable(unit ${sources} backend/page_pool.cpp)
 target_link_libraries(unit PRIVATE test_support analysis pools)
 add_dependencies(unit sim)
 
+if(GPUMEM_SANITIZE)
+  # UBSan is for the library. In the scenarios' own code it would slow each fork and leak check.
+  target_compile_options(scenarios PRIVATE -fno-sanitize=undefined)
+  set(filter --gtest_filter=-*/*Sync)  # They take the same way through gpumem as Auto.
+endif()
+
 set(preload LD_PRELOAD=$<TARGET_FILE:gpumem_library>)
 add_test(NAME unit COMMAND unit --gtest_brief=1)
 foreach(half 0 1)
   add_test(NAME scenarios_${half} COMMAND env ${preload} GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX=${half}
-                                          $<TARGET_FILE:scenarios> --gtest_brief=1)
+                                          $<TARGET_FILE:scenarios> --gtest_brief=1 ${filter})
 endforeach()
 if(GPUMEM_SANITIZE)
   return()  # The rest preload the library into programs that have no sanitizer.
