@@ -32,7 +32,7 @@ CUresult Allocator::allocate(Request request) {
     way.context->device.statistics.count(Call::kCaptured);
     way.context->device.statistics.forwarded.add();
   }
-  if constexpr (kCheckedBuild) registry_.check_invariants();
+  if (full_check_is_due()) registry_.check_invariants();
   return result;
 }
 

@@ -44,7 +44,7 @@ CUresult Allocator::free(const FreeRequest& request) {
   }
   if (result == CUDA_ERROR_INVALID_VALUE && observer_ != nullptr)
     observer_->explain_bad_free(request.address);
-  if constexpr (kCheckedBuild) registry_.check_invariants();
+  if (full_check_is_due()) registry_.check_invariants();
   return result;
 }
 
