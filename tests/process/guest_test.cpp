@@ -19,7 +19,8 @@ TEST(Guest, ExportsOnlyItsHooksAndHeaderAndNeedsOnlyGlibc) {
                       "LC_ALL=C nm -D --defined-only $BUILD/libgpumem.so | grep -v ' T cu[A-Z]' | "
                       "cut -d' ' -f3")
                 .output,
-            "__gmon_start__\ndlmopen\ndlsym\ngpumem_mark\ngpumem_stats_json\ngpumem_trim\n");
+            "__gmon_start__\ndlmopen\ndlsym\ngpumem_check_invariants\ngpumem_mark\ngpumem_stats_"
+            "json\ngpumem_trim\n");
   EXPECT_EQ(run_shell({},
                       "objdump -p $BUILD/libgpumem.so | grep NEEDED | grep -vcE "
                       "'lib(c|m|dl|pthread)\\.so|ld-linux'")
