@@ -7,6 +7,13 @@ namespace {
 
 constexpr size_t kMostBlocksInLane = 8;
 
+// Under TSan a check costs several steps, and its locks order the threads, which can hide a race.
+#ifdef __SANITIZE_THREAD__
+constexpr unsigned kStepsPerCheck = 16;
+#else
+constexpr unsigned kStepsPerCheck = 1;
+#endif
+
 // Injected failures are for gpumem's calls and the allocating ones, not for the test's own work.
 class NoInjection {
  public:
@@ -91,7 +98,7 @@ void RandomProgram::step() {
       reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, "gpumem_check_invariants"));
   REQUIRE(check_invariants != nullptr);
   make_random_call();
-  check_invariants();
+  if (++steps_ % kStepsPerCheck == 0) check_invariants();
 }
 
 void RandomProgram::make_random_call() {

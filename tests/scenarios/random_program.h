@@ -76,6 +76,7 @@ class RandomProgram {
   World& world_;
   std::mt19937 random_;
   std::vector<Lane> lanes_;
+  unsigned steps_ = 0;
 };
 
 }  // namespace gpumem::test
