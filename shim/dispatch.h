@@ -85,9 +85,15 @@ template <Variant kVariant, typename Handler, typename... Args>
   });
 }
 
-template <Variant kVariant, typename Handler, typename... Args>
+// A process that records has its own copy of the fast path, so that the others' stays short.
+template <Variant kVariant, auto kAttempt, typename Handler, typename... Args>
 [[gnu::noinline]] CUresult dispatch_apart(Hook& hook, Handler handler, Args... args) {
-  return dispatch<kVariant>(hook, handler, args...);
+  const auto attempt_first = [&](Process& process, const auto& call, auto... named) {
+    const bool served = process.recorder && kAttempt(process.ordering, process.registry,
+                                                     process.recorder.get(), named...);
+    return served ? CUDA_SUCCESS : handler(process, call, named...);
+  };
+  return dispatch<kVariant>(hook, attempt_first, args...);
 }
 
 inline constexpr std::nullptr_t no_fast_path = nullptr;
@@ -98,14 +104,15 @@ template <Variant kVariant, auto kAttempt, typename Handler, typename... Args>
   if constexpr (!std::is_null_pointer_v<decltype(kAttempt)>) {
     try {
       Process* process = active_process.load(std::memory_order_acquire);
-      if (process != nullptr && (process->allocator.*kAttempt)(name_stream<kVariant>(args)...))
+      if (process != nullptr && !process->recorder &&
+          kAttempt(process->ordering, process->registry, nullptr, name_stream<kVariant>(args)...))
           [[likely]] {
         return CUDA_SUCCESS;
       }
     } catch (const std::exception&) {
       return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    return dispatch_apart<kVariant>(hook, handler, args...);
+    return dispatch_apart<kVariant, kAttempt>(hook, handler, args...);
   } else {
     return dispatch<kVariant>(hook, handler, args...);
   }

@@ -19,7 +19,6 @@ Allocator::Allocator(const Settings& settings, Ordering& ordering, Registry& reg
 
 CUresult Allocator::allocate(Request request) {
   if (in_host_callback()) return request.forward();
-  const NoCancellation no_cancellation;
   const Route way = route(request);
   const CUresult result =
       way.pool != nullptr
@@ -78,6 +77,7 @@ CUresult Allocator::take_block(const Route& route, const Request& request) {
     if (route.may_reuse) block = pool.reuse(request);
   }
   if (block == nullptr) {
+    const NoCancellation no_cancellation;
     GPUMEM_TRY(pool.create(request, block));
     // A graph may free a block unseen, and a reset on another thread may not have been noted yet.
     if (Block* stale = pool.table.insert(block)) {
@@ -98,6 +98,7 @@ void Allocator::fill(const Request& request, const Route& route) const {
   const unsigned char byte = settings_.fill == Fill::kZero ? 0 : 0xFF;
   if (route.pool->traits.kind.on_host)
     return void(std::memset(to_pointer(request.address()), byte, request.bytes));
+  const NoCancellation no_cancellation;
   const RelaxedCapture relaxed;
   CUstream stream = request.stream;
   if (stream == nullptr && route.context->own_streams().work_stream(stream) != CUDA_SUCCESS) return;

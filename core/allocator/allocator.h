@@ -24,12 +24,6 @@ class Allocator {
   CUresult allocate(Request request);         // In allocate.cpp.
   CUresult free(const FreeRequest& request);  // In free.cpp, and waiting_free.cpp.
 
-  // The fast path: the same for an async call that needs nothing but its stream's heap. It is
-  // inlined into the hook, and makes no virtual call unless there is an observer. False if the call
-  // has to go the long way.
-  bool try_allocate_async(CUdeviceptr* address, size_t bytes, CUstream stream);
-  bool try_free_async(CUdeviceptr address, CUstream stream);
-
   // The context has ended, and with it the blocks that were its own.
   void lose_blocks_of(Context& context, bool on_purpose);
 
@@ -61,7 +55,6 @@ class Allocator {
   CUresult free_on_stream(Block* block, const FreeRequest& request);
   CUresult free_async_block_now(Block* block);
   CUresult free_unknown(const FreeRequest& request, bool already_free);
-  bool free_observed(StreamHeap& heap, Address address, CUstream stream);
   static void uncount(const Block& block);
   static void count_free(const Block& block, Call call);
   static void recycle(Block* block, Call call);
@@ -72,11 +65,6 @@ class Allocator {
   CUresult wait_for_users(const Pool& pool);
   CUresult defer(Block* block, Memory& memory);
 
-  [[gnu::always_inline]] StreamHeap* fast_heap(CUstream stream) {
-    return ordering_.allows_fast_path() && is_programs_thread ? registry_.cached_heap(stream)
-                                                              : nullptr;
-  }
-
   Ordering& ordering_;
   Registry& registry_;
   Observer* const observer_;
@@ -84,23 +72,5 @@ class Allocator {
   Reclaimer& reclaimer_;
   Rescue& rescue_;
 };
-
-[[gnu::always_inline]] inline bool Allocator::try_allocate_async(CUdeviceptr* address, size_t bytes,
-                                                                 CUstream stream) {
-  StreamHeap* heap = fast_heap(stream);
-  if (heap == nullptr || address == nullptr || bytes - 1 >= SizeBins::kSizeLimit / 2) return false;
-  if ((*address = heap->allocate(bytes)) == 0) return false;
-  if (observer_ != nullptr) [[unlikely]] {
-    heap->account.tell(observer_, heap->account.event(Record::kAllocate, Call::kMallocAsync, stream,
-                                                      *address, bytes));
-  }
-  return true;
-}
-
-[[gnu::always_inline]] inline bool Allocator::try_free_async(CUdeviceptr address, CUstream stream) {
-  StreamHeap* heap = fast_heap(stream);
-  if (heap == nullptr || ordering_.implicit.has_work_since(heap->ordered, stream)) return false;
-  return observer_ == nullptr ? heap->free(address, stream) : free_observed(*heap, address, stream);
-}
 
 }  // namespace gpumem

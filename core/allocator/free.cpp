@@ -152,15 +152,6 @@ CUresult Allocator::free_unknown(const FreeRequest& request, bool already_free) 
   return CUDA_SUCCESS;
 }
 
-bool Allocator::free_observed(StreamHeap& heap, Address address, CUstream stream) {
-  Block* block = heap.claim(address);
-  if (block == nullptr) return false;
-  heap.account.tell(observer_, heap.account.event(Record::kFree, Call::kFreeAsync, stream, address,
-                                                  block->requested));
-  heap.free(block, stream);
-  return true;
-}
-
 void Allocator::lose_blocks_of(Context& context, bool on_purpose) {
   const auto owned = [&](const Block& block) {
     const Pool& pool = pool_of(block);

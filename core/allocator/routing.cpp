@@ -8,10 +8,10 @@ namespace {
 bool is_poolable(size_t bytes, const Account& account) { return bytes <= account.total; }
 
 // A capture may forbid the call or a kernel has faulted, so only the driver knows whether it works.
-bool driver_may_refuse(Ordering& ordering) {
+bool driver_may_refuse(Ordering& ordering, Context& context) {
   // The cheapest call that fails once a kernel has faulted.
   CUstreamCaptureStatus status{};
-  return ordering.captures.may_forbid_caller() ||
+  return context.capture_gate().closed() || ordering.captures.may_forbid_caller() ||
          driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &status) != CUDA_SUCCESS;
 }
 
@@ -36,7 +36,7 @@ Allocator::Route Allocator::route(const Request& request) {
       ordering_.pooling_stopped) {
     return {forwarded, context};
   }
-  if (!pool->traits.caches || !driver_may_refuse(ordering_)) return {pool, context};
+  if (!pool->traits.caches || !driver_may_refuse(ordering_, *context)) return {pool, context};
   // A new allocation gets the driver's own answer, and can be cached later all the same.
   return {pool->traits.backing == Pool::Backing::kAllocation ? pool : forwarded, context, false};
 }

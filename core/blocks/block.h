@@ -54,13 +54,15 @@ struct alignas(64) Block {
     change(State::kIdle, State::kLive);
   }
   void claim() { change(State::kLive, State::kClaimed); }
-  void restore() { change(State::kClaimed, State::kLive); }
-  void hold() { change(State::kClaimed, State::kPending); }
+  void restore() { change<true>(State::kClaimed, State::kLive); }
+  void hold() { change<true>(State::kClaimed, State::kPending); }
   void make_idle(State from = State::kClaimed) { change(from, State::kIdle); }
 
  private:
+  // A release build checks only the changes that are off the fast path.
+  template <bool kIsRare = false>
   void change(State from, State to) {
-    CHECK(state.load(std::memory_order_relaxed) == from);
+    if constexpr (kIsRare || kCheckedBuild) CHECK(state.load(std::memory_order_relaxed) == from);
     state.store(to, std::memory_order_release);
   }
 };

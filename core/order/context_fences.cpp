@@ -45,9 +45,16 @@ CUresult ContextFences::wait() {
       const Gate::Pass no_capture(no_capture_);
       GPUMEM_TRY(no_capture ? driver.cuCtxRecordEvent(handle(), event) : kRefused);
     }
-    source_.statistics.fence_calls.add();
     const RelaxedCapture relaxed;
-    GPUMEM_TRY(source_.statistics.waits.time([&] { return driver.cuEventSynchronize(event); }));
+    // Reading the exact time costs a tenth of a wait that has nothing to wait for.
+    const auto clock = Activity::thread_is_ahead() ? now : coarse_now;
+    const ProfilerRange shown("wait");
+    const Time start = clock();
+    GPUMEM_TRY(driver.cuEventSynchronize(event));
+    if (const Duration waited = clock() - start; waited.count() > 0)
+      source_.statistics.waits.add(waited);
+    source_.statistics.fence_calls.add();
+    Activity::note_wait();
     timeline_.retire(stamp);
     return CUDA_SUCCESS;
   });

@@ -30,6 +30,7 @@ class SkippedWaits {
   void complete() {
     const Stamp latest = latest_;
     if (latest == 0 || context_.load()->retired() >= latest) return;
+    const NoCancellation no_cancellation;
     statistics_.load()->waits_made_later.add();
     context_.load()->wait(latest);
   }

@@ -1,6 +1,7 @@
 // Everything that gpumem keeps for the process. It exists from the first use of CUDA until the end.
 #pragma once
 
+#include "core/allocator/fast_path.h"
 #include "core/calls/contexts.h"
 #include "core/calls/mappings.h"
 #include "core/calls/memory.h"

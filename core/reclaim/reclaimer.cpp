@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/base/cancellation.h"
+
 namespace gpumem {
 namespace {
 
@@ -23,6 +25,7 @@ size_t bytes_wanted(const Goal& goal, const Memory& memory, const Pool& pool) {
 }  // namespace
 
 void Reclaimer::reclaim(Memory& memory, const Goal& goal, Effort effort) {
+  const NoCancellation no_cancellation;
   // A free on a stream that is still at work can be given back only after a wait.
   const bool waits_for_streams =
       effort == Effort::kWait && goal.only == nullptr && !memory.on_host();

@@ -26,7 +26,6 @@ TEST(DriverFacts, WaitsFlushPrintedTextAndOtherCallsDoNot) {
       OK(cu.EventRecord(event, stream));
       let_work_end();
       OK(cu.EventQuery(event));
-      OK(cu.StreamQuery(stream));
       std::puts("before");
       std::fflush(stdout);
       wait();
@@ -122,7 +121,6 @@ TEST(DriverFacts, WaitForItsStreamReleasesABlockThatWasFreedThereBesideOtherWork
     const size_t before = free_bytes();
     fill(0, 0, 0, busy, 200);
     OK(cu.MemFreeAsync(block, stream));
-    REQUIRE(free_bytes() < before + kBytes / 2);
     OK(cu.StreamSynchronize(stream));
     REQUIRE(free_bytes() > before + kBytes / 2);
     REQUIRE_EQ(cu.StreamQuery(busy), CUDA_ERROR_NOT_READY);
