@@ -23,8 +23,9 @@ CUresult Allocator::wait_and_free(Block* block, const FreeRequest& request, Reas
   Context& context = *context_of(pool);
   Memory& memory = registry_.memory_of(pool);
   const size_t bound = memory.idle_bound();
-  if (pool.traits.backing == Pool::Backing::kAllocation &&
-      (block->no_reuse || block->size > bound)) {
+  // Idle pinned blocks cannot be given back past running work, so this one goes instead.
+  const bool too_much = block->size > bound || (memory.on_host() && memory.idle_bytes() > bound);
+  if (pool.traits.backing == Pool::Backing::kAllocation && (block->no_reuse || too_much)) {
     reason = block->no_reuse ? Reason::kNoReuse : Reason::kAtBound;
     return free_by_driver(block, request);
   }

@@ -35,6 +35,7 @@ class ContextFences {
   OwnStreams& own_streams() { return own_streams_; }
   Timeline& timeline() { return timeline_; }
   DriverFrees& driver_frees() { return driver_frees_; }
+  uint64_t launches() const { return ordering_.activity.launches(); }  // In any context.
   Stamp retired() const { return handle() == nullptr ? kEndOfTime : timeline_.retired(); }
 
   CUresult record(Timeline::Use use, Stamp& stamp);

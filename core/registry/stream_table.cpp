@@ -19,7 +19,11 @@ StreamHeap& StreamTable::find_or_open(CUstream stream, Context& context) {
   const Lock lock(mutex_);
   if (stream == CU_STREAM_PER_THREAD) {
     StreamHeap*& heap = by_thread_[std::this_thread::get_id()][&context];
-    if (heap == nullptr) heap = &open(context);
+    if (heap == nullptr) {
+      heap = &open(context);
+      // Threads come and go, and nothing else may show that their frees have ended.
+      if (!closed_[&context].empty()) heap->fence_first_frees();
+    }
     last_thread_stream = {&context, heap};
     return *heap;
   }

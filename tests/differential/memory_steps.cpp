@@ -121,6 +121,7 @@ void malloc_async(World& w, const Operands& o) {
     return CALL(w, MemAllocFromPoolAsync, &b.address, b.bytes, pool, stream.handle);
   });
   if (block == nullptr) return;
+  block->from_own_pool = o.size() == 3 ? w.pools[w.device()].own_is_chosen : o[3] == "own";
   w.append(stream, {});  // An allocation does not wait for the legacy stream.
   w.record_use(*block, stream);
 }
@@ -281,12 +282,18 @@ void describe_pool(World& w, const Operands& o) {
 
 void choose_pool(World& w, const Operands& o) {
   CUmemoryPool pool = pool_named(w, o[0]);
-  CALL(w, DeviceSetMemPool, w.device(), pool);
+  if (CALL(w, DeviceSetMemPool, w.device(), pool))
+    w.pools[w.device()].own_is_chosen = o[0] == "own";
 }
 
+// Plain CUDA can crash or hang later if the pool is still in use: see docs/driver-facts.md.
 void destroy_pool(World& w, const Operands& /*operands*/) {
   Pools& pools = w.pools[w.device()];
-  require(pools.has_own && w.is_quiet());
+  require(pools.has_own && !pools.own_is_chosen && w.is_quiet());
+  for (const auto& [name, block] : w.blocks) require(!block.from_own_pool);
+  for (const auto& [name, context] : w.contexts) {
+    if (!includes(w.done, context.all)) throw Skip{Step{w.step().thread, name, "sync_context", {}}};
+  }
   if (CALL(w, MemPoolDestroy, pools.own)) pools.has_own = false;
 }
 

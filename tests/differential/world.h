@@ -66,6 +66,7 @@ struct Block {
   size_t bytes = 0;
   std::string context;
   size_t born = 0;  // The step that allocated it.
+  bool from_own_pool = false;
   bool first_word_is_set = false;
   bool last_word_is_set = false;
   Work uses;
@@ -94,6 +95,7 @@ struct Place {
 struct Pools {
   CUmemoryPool own = nullptr;
   bool has_own = false;
+  bool own_is_chosen = false;
   bool counts_are_exact = true;  // The driver miscounts after a mismatched free.
 };
 

@@ -172,5 +172,33 @@ TEST(Caching, PinnedCacheHasItsOwnBound) {
   EXPECT_EQ(outcome.number("/pinned/held_bytes"), 128 * kMiB);
 }
 
+TEST(Caching, PinnedCacheKeepsItsBoundWhileAnotherContextIsBusy) {
+  NEEDS_SIMULATOR();
+  const Outcome outcome = scenario({}, [] {
+    CUcontext own = current_context();
+    new_context();
+    sim->hold(new_stream());
+    OK(cu.CtxSetCurrent(own));
+    for (unsigned flags = 0; flags < 8; ++flags) OK(cu.MemFreeHost(pinned_block(32 * kMiB, flags)));
+  });
+  EXPECT_LE(outcome.number("/pinned/held_bytes"), 160 * kMiB);
+}
+
+TEST(Caching, ThreadsThatEndBesideEndlessWorkShareTheirMemory) {
+  NEEDS_SIMULATOR();
+  const Outcome outcome = scenario({}, [] {
+    CUevent done = new_event();
+    sim->hold(new_stream());
+    for (int round = 0; round < 100; ++round) {
+      on_another_thread([&] {
+        OK(cu.MemFreeAsync(async_block(2 * kMiB, CU_STREAM_PER_THREAD), CU_STREAM_PER_THREAD));
+        OK(cu.EventRecord(done, CU_STREAM_PER_THREAD));
+        OK(cu.EventSynchronize(done));
+      });
+    }
+  });
+  EXPECT_LE(outcome.number("/totals/peak_held_bytes"), 32 * kMiB);
+}
+
 }  // namespace
 }  // namespace gpumem::test

@@ -6,6 +6,10 @@ namespace gpumem {
 namespace {
 
 constexpr size_t kMostFences = 8;
+constexpr size_t kFirstFrees = 64;
+// While no work is queued, a fence is most of a free's cost, and this share of the card may lack
+// one.
+constexpr size_t kUnusedShare = 256;
 constexpr size_t kLeastRefill = 8 * kKiB;
 constexpr size_t kMostRefill = 8 * kMiB;
 
@@ -59,7 +63,12 @@ void StreamHeap::free(Block* block, CUstream stream) {
 
 void StreamHeap::put(Block* block) {
   const Lock lock(lock_);
-  put_locked(block);
+  put_locked(block, fence_clock.read());
+}
+
+void StreamHeap::put_unused(Block* block) {
+  const Lock lock(lock_);
+  put_locked(block, std::max(last_free(), std::min(retired(), fence_clock.read())));
 }
 
 void StreamHeap::adopt(Block* range) {
@@ -101,7 +110,26 @@ CUresult StreamHeap::add_fence(Timeline::Record record, Stamp& stamp) {
 
 void StreamHeap::fence_soon() {
   const Lock lock(lock_);
-  budget_ = kLeastBudget;
+  budget_ = std::min(budget_, kLeastBudget);
+}
+
+void StreamHeap::fence_first_frees() {
+  const Lock lock(lock_);
+  budget_ = 0;
+  fence_each_until_ = frees_ + kFirstFrees;
+}
+
+// True if this free is to record a fence. Fences that nobody asks about become rare.
+bool StreamHeap::spend_budget() {
+  const uint64_t launches = context->launches();
+  const bool only_reusing = launches == launches_at_fence_ && allocations_ > allocations_at_fence_;
+  if (only_reusing && budget_ == kMostBudget && unfenced_ <= account.total / kUnusedShare)
+    return false;
+  launches_at_fence_ = launches;
+  allocations_at_fence_ = allocations_;
+  unfenced_ = 0;
+  budget_ = frees_ < fence_each_until_ ? 0 : std::clamp(2 * budget_, kLeastBudget, kMostBudget);
+  return true;
 }
 
 size_t StreamHeap::next_refill(size_t size) {

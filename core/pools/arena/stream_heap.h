@@ -37,6 +37,9 @@ class alignas(64) StreamHeap : public Pool {
   // Takes an idle block, with nothing counted and no fence.
   void put(Block* block);
 
+  // The same for a block of this heap's that only the stream's earlier frees can hold back.
+  void put_unused(Block* block);
+
   // Takes a range that other work may still use, and that this stream has been ordered behind.
   void adopt(Block* range);
 
@@ -57,6 +60,9 @@ class alignas(64) StreamHeap : public Pool {
   // Others are short of memory, so fence the next frees soon.
   void fence_soon();
 
+  // The stream may end with no call in which to fence, so fence each of its first frees.
+  void fence_first_frees();
+
   // How much to take from the shared ranges for a request, so that the next ones need not ask.
   size_t next_refill(size_t size);  // Only within with_ranges().
 
@@ -72,6 +78,9 @@ class alignas(64) StreamHeap : public Pool {
 
   // How far the stream is known to come after the work that it is implicitly ordered with.
   std::atomic<ImplicitOrder::Epoch> ordered{0};
+
+  // The count of launches when the program's last finished wait for the stream began.
+  Relaxed<uint64_t> launches_at_wait;
 
  private:
   // What a free leaves to be done once the lock is released.
@@ -93,7 +102,8 @@ class alignas(64) StreamHeap : public Pool {
   }
   Block* take_locked(size_t size) REQUIRES(lock_);
   Block* carve(size_t size) REQUIRES(lock_);
-  void put_locked(Block* block) REQUIRES(lock_);
+  bool spend_budget() REQUIRES(lock_);
+  void put_locked(Block* block, Stamp stamp) REQUIRES(lock_);
   void dissolve(Block* block) REQUIRES(lock_);
   FollowUp free_locked(Block* block) REQUIRES(lock_);
   CUresult add_fence(Timeline::Record record, Stamp& stamp);
@@ -114,6 +124,9 @@ class alignas(64) StreamHeap : public Pool {
   // The last block allocated for each hash of address. Entries may be stale.
   std::array<Block*, kSlots> recent_ GUARDED_BY(lock_){};
 
+  uint64_t fence_each_until_ GUARDED_BY(lock_) = 0;  // A value of frees_.
+  uint64_t launches_at_fence_ GUARDED_BY(lock_) = 0;
+  uint64_t allocations_at_fence_ GUARDED_BY(lock_) = 0;
   size_t refill_ GUARDED_BY(lock_) = 0;
   FreeRanges ranges_ GUARDED_BY(lock_);
   std::optional<Timeline> timeline_;
@@ -162,8 +175,7 @@ class alignas(64) StreamHeap : public Pool {
   return std::exchange(slot, nullptr);
 }
 
-[[gnu::always_inline]] inline void StreamHeap::put_locked(Block* block) {
-  const Stamp stamp = fence_clock.read();
+[[gnu::always_inline]] inline void StreamHeap::put_locked(Block* block, Stamp stamp) {
   block->stamp = stamp;
   last_free_ = stamp;
   if (block->size <= kLargestInSlot) {
@@ -180,14 +192,8 @@ class alignas(64) StreamHeap : public Pool {
   slack_.bytes += block->requested;
   unfenced_ += block->size;
   block->make_idle();
-  put_locked(block);
-  const FollowUp follow_up{!std::exchange(slack_.listed, true), unfenced_ > budget_};
-  if (follow_up.record_fence) {
-    // Fences that nobody asks about become rare. fence_soon() makes them frequent again.
-    unfenced_ = 0;
-    budget_ = std::min(2 * budget_, kMostBudget);
-  }
-  return follow_up;
+  put_locked(block, fence_clock.read());
+  return {!std::exchange(slack_.listed, true), unfenced_ > budget_ && spend_budget()};
 }
 
 }  // namespace gpumem
