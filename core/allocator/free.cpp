@@ -135,9 +135,8 @@ CUresult Allocator::free_async_block_now(Block* block) {
   if (result != kRefused && result != CUDA_ERROR_OUT_OF_MEMORY) GPUMEM_TRY(result);
   count_free(*block, Call::kFree);
   block->make_idle();
-  // Its word is taken only right after a real wait for the stream.
-  if (heap.launches_at_wait == ordering_.activity.launches() &&
-      ordering_.skipped_waits.completed_until() == kEndOfTime)
+  // After a skipped wait, the program vouches for more than is true.
+  if (ordering_.skipped_waits.completed_until() == kEndOfTime)
     heap.put_unused(block);
   else
     heap.put(block);

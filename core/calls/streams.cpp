@@ -53,12 +53,8 @@ CUresult StreamCalls::wait_for_event(Forward forward, CUstream stream) {
 CUresult StreamCalls::synchronize(Forward forward, CUstream stream) {
   StreamHeap* heap = registry.existing_heap(stream);
   const Stamp stamp = heap == nullptr || heap->all_retired() ? 0 : fence_clock.advance();
-  const uint64_t launches = ordering.activity.launches();
   GPUMEM_TRY(rescue.retry(forward));
-  if (heap != nullptr) {
-    heap->timeline()->retire(stamp);
-    heap->launches_at_wait = launches;
-  }
+  if (heap != nullptr) heap->timeline()->retire(stamp);
   after_wait(stream, heap != nullptr ? heap->context : registry.current_context());
   return CUDA_SUCCESS;
 }

@@ -5,6 +5,8 @@
 namespace gpumem::differential {
 namespace {
 
+constexpr const char* kIllegalAddress = ":700";
+
 bool is_value(const std::string& word) { return word.find('=') != std::string::npos; }
 
 bool is_early_end(const std::string& line) {
@@ -42,9 +44,13 @@ bool ended_early(const Transcript& transcript) {
 std::vector<Difference> compare(const Program& program, const Transcript& reference,
                                 const Transcript& subject) {
   std::vector<Difference> differences;
+  bool has_fault = false;
   for (size_t step = 0; step < std::min(reference.size(), subject.size()); ++step) {
     if (is_early_end(reference[step])) break;
     const std::string name = step < program.size() ? program[step].kind : "exit";
+    has_fault |= name == "fault";
+    // The driver has failed a legal program, and is no judge of the rest.
+    if (!has_fault && reference[step].find(kIllegalAddress) != std::string::npos) break;
     const std::vector<std::string> expected = words_of(reference[step]);
     const std::vector<std::string> actual = words_of(subject[step]);
     for (size_t i = 0; i < std::min(expected.size(), actual.size()); ++i) {

@@ -6,6 +6,9 @@
 
 namespace gpumem::differential {
 
+// Plain CUDA reports these for the page that a pinned block was packed into.
+inline constexpr unsigned kFlagsOfThePage = CU_MEMHOSTALLOC_PORTABLE;
+
 // Skips an async allocation or free that the list covers. Its last entry, the use of a freed
 // block, needs no check: World forgets a block's address when it is freed.
 inline void skip_documented_exceptions(const World& world, const Stream& stream) {

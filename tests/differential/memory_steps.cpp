@@ -253,7 +253,8 @@ void describe_pointer(World& w, const Operands& o) {
     w.note("size", bytes);
   }
   unsigned flags = 0;
-  if (CALL(w, MemHostGetFlags, &flags, as_pointer(address))) w.note("flags", flags);
+  if (CALL(w, MemHostGetFlags, &flags, as_pointer(address)))
+    w.note("flags", flags & ~kFlagsOfThePage);
 }
 
 void trim_pool(World& w, const Operands& o) {

@@ -39,12 +39,12 @@ TEST(FullCard, AsyncBlockThatWasWaitedForAndFreedAtOnceServesAnotherStream) {
   NEEDS_SIMULATOR();
   scenario({}, [] {
     const size_t most = free_bytes() / 20 * 11;
-    sim->hold(new_stream());
     for (int round = 0; round < 3; ++round) {
       CUstream stream = new_stream();
       const CUdeviceptr block = async_block(most, stream);
       fill(block, kKiB, 1, stream);
       OK(cu.StreamSynchronize(stream));
+      sim->hold(new_stream());
       OK(cu.MemFree(block));
     }
   });

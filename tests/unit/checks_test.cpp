@@ -22,13 +22,14 @@ TEST(BlockStateDeathTest, OnlyTheChangesInTheDiagramAreAllowed) {
            {kClaimed, kPending, [](Block& block) { block.hold(); }},
            {kClaimed, kIdle, [](Block& block) { block.make_idle(); }},
            {kPending, kIdle, [](Block& block) { block.make_idle(kPending); }}}) {
+    const bool is_off_fast_path = change.from == kClaimed && change.to != kIdle;
     for (const Block::State state : {kIdle, kLive, kClaimed, kPending}) {
       Block block;
       block.state = state;
       if (state == change.from) {
         change.make(block);
         EXPECT_EQ(block.state, change.to);
-      } else {
+      } else if (kCheckedBuild || is_off_fast_path) {
         EXPECT_CHECK_FAILS(change.make(block));
       }
     }

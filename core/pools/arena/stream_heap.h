@@ -79,9 +79,6 @@ class alignas(64) StreamHeap : public Pool {
   // How far the stream is known to come after the work that it is implicitly ordered with.
   std::atomic<ImplicitOrder::Epoch> ordered{0};
 
-  // The count of launches when the program's last finished wait for the stream began.
-  Relaxed<uint64_t> launches_at_wait;
-
  private:
   // What a free leaves to be done once the lock is released.
   struct FollowUp {
