@@ -40,6 +40,10 @@ CUresult on_unsupported(Process& process, const auto& call, auto... /*args*/) {
   return call();
 }
 
+CUresult on_context_wait(Process& process, Forward forward, auto /*context*/, CUevent event) {
+  return process.calls.make_context_wait(forward, event);
+}
+
 CUresult on_begin_capture(Process& process, Forward forward, CUstream stream, auto... rest) {
   return process.calls.begin_capture(forward, stream, capture_mode_among(rest...));
 }

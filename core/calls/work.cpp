@@ -1,5 +1,8 @@
 #include "core/calls/work.h"
 
+#include <algorithm>
+#include <functional>
+
 #include "core/base/system_calls.h"
 #include "core/os/output.h"
 
@@ -19,6 +22,20 @@ CUresult WorkCalls::launch(Forward forward) {
     LaunchGate::leave(*flag);
     return result;
   });
+}
+
+CUresult WorkCalls::make_context_wait(Forward forward, CUevent event) {
+  constexpr Duration kPatience = std::chrono::milliseconds(20);
+  ordering.program_waits_on_contexts = true;
+  const std::vector<Context*> contexts = registry.contexts();
+  const Time start = now();
+  while (!ordering.captures.any_open() && now() - start < kPatience &&
+         std::any_of(contexts.begin(), contexts.end(), std::mem_fn(&Context::look_is_unfinished))) {
+    const CUresult result = driver.cuEventQuery(event);
+    if (result == CUDA_SUCCESS) return result;
+    if (result != CUDA_ERROR_NOT_READY) break;
+  }
+  return launch_on_any_stream(forward);
 }
 
 void WorkCalls::stop_pooling(std::string_view why) {

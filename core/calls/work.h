@@ -32,6 +32,11 @@ struct WorkCalls : Parts {
     return result;
   }
 
+  // The driver also puts the streams behind every earlier context event, and gpumem's may be behind
+  // a kernel that does not end. So gpumem records no more just to look. While one is unfinished, it
+  // gives `event` a moment to complete, which makes the call needless.
+  CUresult make_context_wait(Forward forward, CUevent event);
+
   // From now on a capture may be open, and work may be queued, without gpumem's knowledge. So it
   // hands back what it can, leaves every allocation to the driver, and makes no call on a whole
   // context. Live blocks stay valid. Only the first call does anything, and warns with `why`.

@@ -40,6 +40,7 @@ CUresult ContextFences::record(Timeline::Use use, Stamp& stamp) {
 CUresult ContextFences::wait() {
   if (!driver.has_context_events()) return synchronize();
   return with_event([&](CUevent event) {
+    const uint64_t launches_before = launches();
     const Stamp stamp = fence_clock.advance();
     {
       const Gate::Pass no_capture(no_capture_);
@@ -56,6 +57,7 @@ CUresult ContextFences::wait() {
     source_.statistics.fence_calls.add();
     Activity::note_wait();
     timeline_.retire(stamp);
+    launches_at_last_wait_ = launches_before;
     return CUDA_SUCCESS;
   });
 }
@@ -98,13 +100,19 @@ CUresult ContextFences::skip_wait(Timeline::Use use, Stamp& stamp) {
 
 bool ContextFences::is_idle() {
   // Without context events, all that is known is that nothing was launched since the last wait.
-  if (!driver.has_context_events()) {
+  if (!driver.has_context_events() || ordering_.program_waits_on_contexts) {
     return !no_capture_.closed() && launches_at_last_wait_ == ordering_.activity.launches();
   }
   Stamp stamp = 0;
   const bool recorded = record(Timeline::Use::kPolled, stamp) == CUDA_SUCCESS;
+  if (recorded) raise_to(last_look_, stamp);
   timeline_.poll();
   return recorded && timeline_.retired() >= stamp;
+}
+
+bool ContextFences::look_is_unfinished() {
+  if (last_look_ > retired()) timeline_.poll();
+  return last_look_ > retired();
 }
 
 CUresult ContextFences::synchronize() {

@@ -60,6 +60,9 @@ class ContextFences {
   // Retires what it can without blocking, and says whether the context has nothing to do.
   bool is_idle();
 
+  // Whether the event with which is_idle() last looked is still behind work.
+  bool look_is_unfinished();
+
  private:
   CUresult with_event(FunctionRef<CUresult(CUevent)> use);
 
@@ -70,6 +73,7 @@ class ContextFences {
   OwnStreams own_streams_{source_};
   DriverFrees driver_frees_;
   Relaxed<uint64_t> launches_at_last_wait_;
+  std::atomic<Stamp> last_look_{0};
 
   // Events that nothing is pending on: those whose waits spin, and those whose waits sleep.
   SpinLock<Rank::kLeaf> lock_;

@@ -22,6 +22,7 @@ struct Ordering {
   std::atomic<bool> off_fast_path{false};
   std::atomic<bool> faulted{false};
   std::atomic<bool> pooling_stopped{false};  // The program has a way to the driver around gpumem.
+  std::atomic<bool> program_waits_on_contexts{false};  // It has called cuCtxWaitEvent.
 
   Activity activity;
   Captures captures;

@@ -47,11 +47,13 @@ void record_context(World& w, const Operands& o) {
   if (CALL(w, CtxRecordEvent, w.context().handle, event.handle)) {
     event.work = w.context().all.set(w.step_number());
     event.stream.clear();
+    w.context().recorded = event.work;
   }
 }
 
 void make_context_wait(World& w, const Operands& o) {
   const Event& event = recorded_event(w, o[0]);
+  require((w.context().recorded & w.gate).none());  // The driver waits for that event too.
   if (CALL(w, CtxWaitEvent, w.context().handle, event.handle)) w.context().barrier |= event.work;
 }
 

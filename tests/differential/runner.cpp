@@ -25,8 +25,6 @@ Run run_task(const char* task, const Side& side, const std::string& input) {
                        {"--library", side.library.empty() ? "none" : side.library});
   // Loading a kernel lazily would wait for the device, and hide a wait that is missing.
   child.variables = {{"LD_PRELOAD", side.library}, {"CUDA_MODULE_LOADING", "EAGER"}};
-  // Streams that share a hardware queue wait for each other's gates, which CUDA does not promise.
-  child.variables["CUDA_DEVICE_MAX_CONNECTIONS"] = "32";
   child.input = folder / "program";
   child.output = folder / "transcript";
   child.errors = folder / "errors";

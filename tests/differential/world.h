@@ -50,6 +50,7 @@ struct Context {
   Work all;
   Work blocking;  // On the legacy stream and those that it is ordered with.
   Work barrier;   // From cuCtxWaitEvent.
+  Work recorded;  // What its last context event covers.
 };
 
 struct Event {

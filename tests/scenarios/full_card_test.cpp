@@ -50,6 +50,27 @@ TEST(FullCard, AsyncBlockThatWasWaitedForAndFreedAtOnceServesAnotherStream) {
   });
 }
 
+// The real driver would put every stream behind the trim's event, and so behind the endless work.
+TEST(FullCard, OwnContextEventDoesNotJoinTheProgramsContextWait) {
+  NEEDS_SIMULATOR();
+  scenario({}, [] {
+    CUstream stream = new_stream();
+    CUevent done = new_event();
+    OK(cu.MemFreeAsync(async_block(kMiB, stream), stream));
+    OK(cu.EventRecord(done, stream));
+    OK(cu.EventSynchronize(done));
+    sim->hold(new_stream());
+    OK(cu.MemPoolTrimTo(default_pool(), 0));
+    const uint64_t events = sim->calls("cuCtxRecordEvent");
+    REQUIRE(events > 0);
+    OK(cu.CtxWaitEvent(current_context(), done));
+    REQUIRE_EQ(sim->calls("cuCtxWaitEvent"), 0);
+    OK(cu.MemFreeAsync(async_block(kMiB, stream), stream));
+    OK(cu.MemPoolTrimTo(default_pool(), 0));
+    REQUIRE_EQ(sim->calls("cuCtxRecordEvent"), events);
+  });
+}
+
 TEST(FullCard, RefusalThatIdleBytesCannotCureComesAtOnce) {
   NEEDS_SIMULATOR();
   scenario({}, [] {
