@@ -96,7 +96,12 @@ CUresult Allocator::free_on_stream(Block* block, const FreeRequest& request) {
   Memory& memory = registry_.memory_of(pool);
   const bool driver_can_free = pool.traits.backing == Pool::Backing::kAllocation;
   const StreamState state = state_of(request.stream);
-  GPUMEM_TRY(state.error);
+  if (state.error != CUDA_SUCCESS) {
+    // The driver's own refusal also ends a capture that the free would have joined.
+    if (driver_can_free) return free_by_driver(block, request);
+    refuse(request);
+    return state.error;
+  }
   // A capture may free only what a graph allocated.
   if (state.capturing || memory.on_host()) return refuse(request);
   // Once pooling has stopped, work may have been queued unseen, and no stream reuses the block.

@@ -44,12 +44,13 @@ TEST(Programs, FollowFromTheirSeedsAndSurviveBeingSaved) {
 
 TEST(Comparison, GoesOnOnlyWhileBothRunsAreInTheSameState) {
   using Kinds = std::vector<std::string>;
-  const Transcript plain{"cuA:0 word=5 taken", "cuB:700 taken", "stray_output=no"};
+  const Transcript plain{"cuA:0 word=5 taken", "cuB:1 taken", "stray_output=no"};
   EXPECT_EQ(kinds_of(plain, plain), Kinds{});
   EXPECT_EQ(kinds_of(plain, {"cuA:0 word=6 taken", "cuB:0 taken", "stray_output=yes"}),
-            (Kinds{"read: word -> word", "free: cuB:700 -> cuB:0"}));
+            (Kinds{"read: word -> word", "free: cuB:1 -> cuB:0"}));
   EXPECT_EQ(kinds_of(plain, {plain[0], kHung}), Kinds{"free: hung"});
   EXPECT_EQ(kinds_of(plain, {plain[0], plain[1], "died:139"}), Kinds{"exit: died:139"});
+  EXPECT_EQ(kinds_of({plain[0], "cuB:700 taken"}, plain), Kinds{});  // No step was a fault.
   EXPECT_EQ(kinds_of({plain[0], kBlocked}, plain), Kinds{});
   EXPECT_EQ(kinds_of({"printf=missing taken"}, {"printf=shown taken"}), Kinds{});
 }

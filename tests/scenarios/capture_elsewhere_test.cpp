@@ -143,5 +143,16 @@ TEST_P(Everywhere, FreeThatCoversACapturingCardWaitsForItAndLeavesItsCapture) {
       {kTwoCards});
 }
 
+TEST(Capture, AsyncFreeOnTheLegacyStreamEndsABlockingStreamsCapture) {
+  scenario({}, [] {
+    const CUdeviceptr block = device_block(3 * kMiB);
+    CUstream stream = blocking_stream();
+    OK(cu.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    REQUIRE_EQ(cu.MemFreeAsync(block, nullptr), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+    REQUIRE_EQ(finish_capture(stream), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    OK(cu.MemFree(block));
+  });
+}
+
 }  // namespace
 }  // namespace gpumem::test

@@ -228,6 +228,7 @@ CUresult cuMemHostGetFlags(unsigned* flags, void* pointer) {
   // It answers for managed and mapped memory too.
   SIM_REQUIRE(found != nullptr && found->second.kind != Kind::kDevice &&
               found->second.kind != Kind::kPool);
+  // The real driver adds the portable flag of the first block in the page.
   *flags = (found->second.flags & CU_MEMHOSTALLOC_WRITECOMBINED) | CU_MEMHOSTALLOC_DEVICEMAP;
   if (found->second.kind == Kind::kMapped) *flags |= CU_MEMHOSTALLOC_PORTABLE;
   return CUDA_SUCCESS;
