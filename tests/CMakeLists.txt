@@ -21,7 +21,12 @@ add_dependencies(unit sim)
 if(GPUMEM_SANITIZE)
   # UBSan is for the library. In the scenarios' own code it would slow each fork and leak check.
   target_compile_options(scenarios PRIVATE -fno-sanitize=undefined)
-  set(filter --gtest_filter=-*/*Sync)  # They take the same way through gpumem as Auto.
+  # Sync takes the same way through gpumem as Auto. The two builds share out the opt-in free modes.
+  if(GPUMEM_SANITIZE STREQUAL thread)
+    set(filter --gtest_filter=-*/*Sync:*/*Deferred:*/NoPool)
+  else()
+    set(filter --gtest_filter=-*/*Sync:*/*Event)
+  endif()
 endif()
 
 set(preload LD_PRELOAD=$<TARGET_FILE:gpumem_library>)
