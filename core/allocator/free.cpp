@@ -140,7 +140,7 @@ CUresult Allocator::free_async_block_now(Block* block) {
   if (result != kRefused && result != CUDA_ERROR_OUT_OF_MEMORY) GPUMEM_TRY(result);
   count_free(*block, Call::kFree);
   block->make_idle();
-  // After a skipped wait, the program vouches for more than is true.
+  // If GPUMEM_FREE=event has skipped a wait, work that the program thinks has ended may still run.
   if (ordering_.skipped_waits.completed_until() == kEndOfTime)
     heap.put_unused(block);
   else

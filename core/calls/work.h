@@ -32,9 +32,9 @@ struct WorkCalls : Parts {
     return result;
   }
 
-  // The driver also puts the streams behind every earlier context event, and gpumem's may be behind
-  // a kernel that does not end. So gpumem records no more just to look. While one is unfinished, it
-  // gives `event` a moment to complete, which makes the call needless.
+  // cuCtxWaitEvent. The driver also makes the streams wait for every earlier context event, and one
+  // that is_idle() recorded may be behind a kernel that never ends. So is_idle() records no more.
+  // If its last is unfinished, this polls `event` briefly, and skips the call once that completes.
   CUresult make_context_wait(Forward forward, CUevent event);
 
   // From now on a capture may be open, and work may be queued, without gpumem's knowledge. So it

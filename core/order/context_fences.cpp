@@ -99,9 +99,10 @@ CUresult ContextFences::skip_wait(Timeline::Use use, Stamp& stamp) {
 }
 
 bool ContextFences::is_idle() {
-  // Without context events, all that is known is that nothing was launched since the last wait.
+  // Old drivers have no context events, and one would become part of the program's next
+  // cuCtxWaitEvent. All that is known then is whether anything was launched since the last wait.
   if (!driver.has_context_events() || ordering_.program_waits_on_contexts) {
-    return !no_capture_.closed() && launches_at_last_wait_ == ordering_.activity.launches();
+    return !no_capture_.closed() && launches_at_last_wait_ == launches();
   }
   Stamp stamp = 0;
   const bool recorded = record(Timeline::Use::kPolled, stamp) == CUDA_SUCCESS;
@@ -124,13 +125,13 @@ CUresult ContextFences::synchronize() {
 }
 
 CUresult ContextFences::observe(Forward wait_for_context) {
-  const uint64_t launches = ordering_.activity.launches();
+  const uint64_t launches_before = launches();
   const size_t freed = driver_frees_.freed();
   const Stamp stamp = fence_clock.advance();
   GPUMEM_TRY(wait_for_context());
   timeline_.retire(stamp);
   driver_frees_.note_wait(freed);
-  launches_at_last_wait_ = launches;
+  launches_at_last_wait_ = launches_before;
   return CUDA_SUCCESS;
 }
 
