@@ -21,12 +21,17 @@ add_dependencies(unit sim)
 if(GPUMEM_SANITIZE)
   # UBSan is for the library. In the scenarios' own code it would slow each fork and leak check.
   target_compile_options(scenarios PRIVATE -fno-sanitize=undefined)
-  # Sync takes the same way through gpumem as Auto. The two builds share out the opt-in free modes.
+  # Each build runs the defaults, and each other backend in one of the opt-in free modes. Sync takes
+  # the same way through gpumem as Auto.
   if(GPUMEM_SANITIZE STREQUAL thread)
-    set(filter --gtest_filter=-*/*Sync:*/*Deferred:*/NoPool)
+    set(left_out NoPool OldDriver *Sync *CacheDeferred *CacheEvent ArenaAuto ArenaDeferred
+                 DriverPoolAuto DriverPoolEvent)
   else()
-    set(filter --gtest_filter=-*/*Sync:*/*Event)
+    set(left_out NoPool *Sync *CacheDeferred *CacheEvent ArenaAuto ArenaEvent
+                 DriverPoolAuto DriverPoolDeferred)
   endif()
+  list(JOIN left_out :*/ left_out)
+  set(filter --gtest_filter=-*/${left_out})
 endif()
 
 set(preload LD_PRELOAD=$<TARGET_FILE:gpumem_library>)

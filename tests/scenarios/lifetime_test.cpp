@@ -7,13 +7,12 @@
 namespace gpumem::test {
 namespace {
 
-// What the parent's other threads held at the fork would look leaked.
-bool forked_from_threads = false;
-
-// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
-extern "C" [[gnu::visibility("default")]] int __lsan_is_turned_off() {
-  return forked_from_threads ? 1 : 0;
-}
+#ifdef __SANITIZE_ADDRESS__
+// ASan does not take its allocator's locks for a fork, so the child may find one held for ever.
+constexpr bool kCanForkBesideThreads = false;
+#else
+constexpr bool kCanForkBesideThreads = true;
+#endif
 
 void use_every_heap(CUstream stream = CU_STREAM_PER_THREAD) {
   OK(cu.MemFree(device_block(kMiB)));
@@ -118,12 +117,12 @@ TEST(Lifetime, ChildForkedBeforeCudaStartsUsesItAndReports) {
 }
 
 TEST(Lifetime, ChildForkedAfterCudaStartsGetsTheDriversErrorAndNoReport) {
+  NEEDS(kCanForkBesideThreads);
   const Outcome outcome = scenario({"GPUMEM_REPORT=stderr", "GPUMEM_IDLE_RELEASE=5ms"}, [] {
     for (int round = 0; round < 5; ++round) {
       // Driver 580 crashes in the exit of a child whose parent's thread has used its own stream.
       use_every_heap(on_gpu() ? CU_STREAM_LEGACY : CU_STREAM_PER_THREAD);
       require_child_passes([] {
-        forked_from_threads = true;
         CUdeviceptr block = 0;
         REQUIRE_EQ(cu.MemAlloc(&block, kMiB), CUDA_ERROR_NOT_INITIALIZED);
         REQUIRE_EQ(cu.MemAllocAsync(&block, kMiB, CU_STREAM_PER_THREAD),
