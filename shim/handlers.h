@@ -48,6 +48,10 @@ CUresult on_begin_capture(Process& process, Forward forward, CUstream stream, au
   return process.calls.begin_capture(forward, stream, capture_mode_among(rest...));
 }
 
+inline CUresult on_synchronize_event(Process& process, Forward forward, CUevent event) {
+  return process.calls.synchronize_event([&] { return process.calls.complete(forward, event); });
+}
+
 // In every version, the device comes last.
 CUresult on_create_context(Process& process, Forward forward, CUcontext* handle, auto... rest) {
   return process.calls.ContextCalls::create(forward, handle,

@@ -40,6 +40,7 @@ void stand_aside_in_child() {
 void read_settings() {
   const std::lock_guard lock(start_mutex);
   if (settings != nullptr) return;
+  thread_end_key();
   const ParsedSettings parsed = parse_settings(environ);
   for (const std::string& warning : parsed.warnings) warn(warning);
   if (!parsed.errors.empty()) refuse(parsed.refusal());

@@ -44,7 +44,14 @@ CUresult Allocator::serve(const Route& route, Request& request) {
   const bool takes_room =
       &kind != &kManagedMemory || request.bytes > memory.total + registry_.pinned.total;
   const auto attempt = [&] {
-    const CUresult result = take_block(route, request);
+    CUresult result = take_block(route, request);
+    if (result == kRefused) {
+      Context& context = *route.context;
+      context.own_streams().start_callback_thread();
+      result = take_block(
+          {request.stream != nullptr ? &context.device.forwarded_async : &context.forwarded},
+          request);
+    }
     request.is_retry = true;
     return result;
   };
@@ -60,8 +67,7 @@ CUresult Allocator::serve(const Route& route, Request& request) {
   }
   if (&kind != &kDeviceMemory) ordering_.skipped_waits.complete();  // The host can read it.
   memory.statistics.count(request.call);
-  if (memory.limit && memory.held > *memory.limit && kind.limited)
-    reclaimer_.reclaim(memory, {Goal::Amount::kOverLimit}, Effort::kIfIdle);
+  if (memory.limit && kind.limited) reclaimer_.make_room(memory, 0);  // A pool grows in steps.
   if (kind.filled && settings_.fill != Fill::kOff) fill(request, route);
   memory.tell(observer_, memory.event(Record::kAllocate, request.call, request.stream,
                                       request.address(), request.bytes));
@@ -71,16 +77,29 @@ CUresult Allocator::serve(const Route& route, Request& request) {
 CUresult Allocator::take_block(const Route& route, const Request& request) {
   Pool& pool = *route.pool;
   Block* block = route.may_reuse ? pool.reuse(request) : nullptr;
-  if (PendingBlocks& pending = registry_.memory_of(pool).pending;
-      block == nullptr && pending.bytes() > 0) {
-    pending.drain();
+  Memory& memory = registry_.memory_of(pool);
+  if (block == nullptr && memory.pending.bytes() > 0) {
+    memory.pending.drain();
     if (route.may_reuse) block = pool.reuse(request);
+  }
+  // The driver's pool says only afterwards whether it has grown, and managed memory takes no room
+  // yet.
+  const bool grows =
+      pool.traits.backing != Pool::Backing::kDriverPool && &pool.traits.kind != &kManagedMemory;
+  const size_t growth =
+      grows && request.bytes <= memory.total ? round_up(request.bytes, kDriverPage) : 0;
+  if (block == nullptr && growth > 0 && memory.in_the_way_of(growth) > 0) {
+    if (route.may_reuse) block = pool.gather(request);
+    if (block == nullptr) reclaimer_.make_room(memory, growth);
   }
   if (block == nullptr) {
     const NoCancellation no_cancellation;
+    if (pool.picks_blocks_in_the_way(request)) {
+      reclaimer_.reclaim(memory, {.freed_by = 0, .only = route.context}, Effort::kIfIdle);
+    }
     GPUMEM_TRY(pool.create(request, block));
     // A graph may free a block unseen, and a reset on another thread may not have been noted yet.
-    if (Block* stale = pool.table.insert(block)) {
+    if (Block* stale = pool.enter(block)) {
       uncount(*stale);
       stale->make_idle();
       pool_of(*stale).drop(stale);

@@ -118,8 +118,7 @@ CUresult Allocator::free_on_stream(Block* block, const FreeRequest& request) {
     heap->free(block, request.stream);
     return CUDA_SUCCESS;
   }
-  if (driver_can_free &&
-      (block->no_reuse || memory.idle_bytes() + block->size > memory.idle_bound())) {
+  if (driver_can_free && (!memory.admits(*block) || memory.over_bound(block->size) > 0)) {
     return free_by_driver(block, request);
   }
   // This stream's heap cannot take the block, so it waits for a fence of its own.

@@ -22,10 +22,7 @@ CUresult Allocator::wait_and_free(Block* block, const FreeRequest& request, Reas
   Pool& pool = pool_of(*block);
   Context& context = *context_of(pool);
   Memory& memory = registry_.memory_of(pool);
-  const size_t bound = memory.idle_bound();
-  // Idle pinned blocks cannot be given back past running work, so this one goes instead.
-  const bool too_much = block->size > bound || (memory.on_host() && memory.idle_bytes() > bound);
-  if (pool.traits.backing == Pool::Backing::kAllocation && (block->no_reuse || too_much)) {
+  if (pool.traits.backing == Pool::Backing::kAllocation && !memory.admits(*block)) {
     reason = block->no_reuse ? Reason::kNoReuse : Reason::kAtBound;
     return free_by_driver(block, request);
   }
@@ -34,7 +31,7 @@ CUresult Allocator::wait_and_free(Block* block, const FreeRequest& request, Reas
     return free_without_fence(block, request);
   }
   const bool must_evict =
-      (!memory.on_host() && context.eviction_due != 0) || memory.idle_bytes() + block->size > bound;
+      (!memory.on_host() && context.eviction_due != 0) || memory.over_bound(block->size) > 0;
   reason = memory.on_host() ? Reason::kDefault : context.free_policy.choose();
   if (reason == Reason::kEventRequested || reason == Reason::kDeferredRequested) {
     if (context.has_peers()) reason = Reason::kSeveralContexts;

@@ -15,6 +15,7 @@ enum class Rank {
   kStorage,  // An arena, or the driver's pool.
   kFences,   // A timeline, or a usage counter.
   kFreeLists,
+  kTable,
   kLeaf,  // Nothing is locked while one of these is held.
 };
 

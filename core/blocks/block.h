@@ -32,6 +32,10 @@ class BlockOwner {};
 struct alignas(64) Block {
   enum class State : uint8_t { kIdle, kLive, kClaimed, kPending };
 
+  // Whether the table can find it by an address inside. Keeping blocks in order costs more than the
+  // rest of an async call, so those of an arena are left out until the program first asks.
+  enum class Sorted : uint8_t { kNever, kAlways, kOnDemand };
+
   Relaxed<Address> address;
   size_t size = 0;
   Relaxed<size_t> requested;  // What the program asked for.
@@ -41,6 +45,8 @@ struct alignas(64) Block {
   Relaxed<BlockOwner*> owner;
   Relaxed<uint32_t> id;    // For CU_POINTER_ATTRIBUTE_BUFFER_ID; 0 until the program asks.
   Relaxed<bool> no_reuse;  // It was exported or had an attribute set.
+  bool earned = false;     // The program has shown that it reuses it. Its pool keeps this.
+  Sorted sorted = Sorted::kNever;
   std::atomic<State> state{State::kIdle};
 
   Address end() const { return address + size; }

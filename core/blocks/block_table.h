@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <vector>
 
 #include "core/base/function_ref.h"
@@ -21,11 +22,16 @@ class BlockTable {
     }
   }
 
+  using Sorted = Block::Sorted;
+
   // Returns, claimed, any live block that had this address: the driver has freed that one unseen.
-  Block* insert(Block* block) {
+  Block* insert(Block* block, Sorted sorted) {
     Shard& shard = shard_of(block->address);
     const Lock lock(shard.lock);
     Block* stale = std::exchange(shard.blocks[block->address], block);
+    if (stale != nullptr && is_sorted(*stale)) unsort(*stale);
+    block->sorted = sorted;
+    if (is_sorted(*block)) sort(*block);
     if (stale == nullptr || !stale->is_live()) return nullptr;
     stale->claim();
     return stale;
@@ -36,7 +42,9 @@ class BlockTable {
     Shard& shard = shard_of(block->address);
     const Lock lock(shard.lock);
     const auto found = shard.blocks.find(block->address);
-    if (found != shard.blocks.end() && found->second == block) shard.blocks.erase(found);
+    if (found == shard.blocks.end() || found->second != block) return;
+    shard.blocks.erase(found);
+    if (is_sorted(*block)) unsort(*block);
   }
 
   struct Claim {
@@ -64,8 +72,8 @@ class BlockTable {
   // Calls `visit` under the lock for the block that starts here, live or not. False if none does.
   bool visit(Address address, FunctionRef<void(Block&)> visit);
 
-  // The same for the live block whose requested bytes hold `address`. This one has to search.
-  bool visit_containing(Address address, FunctionRef<void(Block&)> visit);
+  // The same for the sorted block that `address` is in. `on_demand`: it may be one of those.
+  bool visit_containing(Address address, bool on_demand, FunctionRef<void(Block&)> visit);
 
   void for_each_live(FunctionRef<void(const Block&)> visit);
 
@@ -77,13 +85,24 @@ class BlockTable {
   static constexpr unsigned kPageBits = 21;  // Blocks that start in one 2 MiB page share a shard.
 
   struct alignas(64) Shard {
-    SpinLock<Rank::kLeaf> lock;
+    SpinLock<Rank::kTable> lock;
     AddressMap blocks GUARDED_BY(lock);
   };
 
   Shard& shard_of(Address address) { return shards_[(address >> kPageBits) % kShards]; }
 
+  bool is_sorted(const Block& block) const {
+    return block.sorted == Sorted::kAlways ||
+           (block.sorted == Sorted::kOnDemand && sorts_all_.load(std::memory_order_relaxed));
+  }
+  void sort(const Block& block);
+  void unsort(const Block& block);
+
   std::array<Shard, kShards> shards_;
+  std::atomic<bool> sorts_all_{false};
+  std::atomic<bool> has_sorted_all_{false};
+  alignas(64) SpinLock<Rank::kLeaf> sorted_lock_;
+  std::map<Address, Address> starts_by_end_ GUARDED_BY(sorted_lock_);
 };
 
 }  // namespace gpumem

@@ -5,6 +5,8 @@
 namespace gpumem {
 namespace {
 
+constexpr int kFew = 8;
+
 bool may_coalesce(const Block* neighbour, Stamp old_before) {
   return neighbour != nullptr &&
          (neighbour->size < FreeRanges::kLargeRange || neighbour->stamp >= old_before);
@@ -116,6 +118,14 @@ std::vector<Block*> FreeRanges::list(size_t size, Stamp until) const {
     return false;
   });
   return ranges;
+}
+
+void FreeRanges::add_largest(std::vector<Span>& spans) const {
+  int smaller = 0;
+  bins_.any_from_top([&](const Block* range) {
+    spans.push_back({range->address, range->end()});
+    return range->size < 2 * kLargeRange && ++smaller == kFew;
+  });
 }
 
 void FreeRanges::check_invariants() const {

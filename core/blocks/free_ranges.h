@@ -50,6 +50,10 @@ class FreeRanges {
 
   // The ranges of about `size` and more with a stamp up to `until`, smaller ones first.
   std::vector<Block*> list(size_t size, Stamp until) const;
+
+  // Adds every large range to `spans`, and a few of the next largest.
+  void add_largest(std::vector<Span>& spans) const;
+
   const SizeBins& bins() const { return bins_; }
 
   size_t bytes() const { return bytes_; }

@@ -24,6 +24,12 @@ class SizeBins {
     summary_ |= bit(bin / 64);
   }
 
+  void insert_as_oldest(Block* block) {
+    insert(block);
+    BlockList& bin = bins_[bin_of(block->size)];
+    bin.push_back(bin.pop_front());
+  }
+
   void remove(Block* block) {
     const unsigned bin = bin_of(block->size);
     bins_[bin].remove(block);
@@ -54,6 +60,19 @@ class SizeBins {
       }
     }
     return false;
+  }
+
+  // The same from the largest bin down.
+  template <typename Visit>
+  void any_from_top(Visit visit) const {
+    for (unsigned word = kBins / 64; word-- > 0;) {
+      for (uint64_t rest = words_[word]; rest != 0; rest &= ~std::bit_floor(rest)) {
+        const BlockList& bin = bins_[word * 64 + std::bit_width(rest) - 1];
+        for (Block* block = bin.front(); block != nullptr; block = bin.after(block)) {
+          if (visit(block)) return;
+        }
+      }
+    }
   }
 
   // The block with the lowest stamp, if blocks were inserted in the order of their stamps.

@@ -14,10 +14,15 @@ CUresult MappingCalls::create(Forward forward, Handle* handle, size_t bytes,
   Device* device = registry.device(properties->location.id);
   if (device == nullptr) return forward();
   if (!device->take_quota(bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
-  Quota quota(device, [bytes](Device* owner) { owner->return_quota(bytes); });
+  if (bytes <= device->total) reclaimer.make_room(*device, bytes);
+  device->mapped += bytes;
+  Quota quota(device, [bytes](Device* owner) {
+    owner->return_quota(bytes);
+    owner->mapped -= bytes;
+  });
   GPUMEM_TRY(rescue.retry(forward, device, bytes));
   const Lock lock(mutex_);
-  if (device->limit) by_handle_[*handle] = std::move(quota);
+  by_handle_[*handle] = std::move(quota);
   return CUDA_SUCCESS;
 }
 

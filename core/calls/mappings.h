@@ -8,8 +8,8 @@
 
 namespace gpumem {
 
-// Device memory counts towards GPUMEM_LIMIT until it is both released and unmapped. mutex_ guards
-// the two maps, which are empty without a limit.
+// Device memory counts towards GPUMEM_LIMIT and the peak until it is both released and unmapped.
+// mutex_ guards the two maps.
 class MappingCalls : Parts {
  public:
   using Handle = CUmemGenericAllocationHandle;

@@ -35,7 +35,7 @@ CUresult MemoryCalls::get_info(Forward forward, size_t* free, size_t* total) {
   }
   GPUMEM_TRY(forward());
   if (free != nullptr) {
-    const size_t idle = excess(device.releasable_bytes(), device.sum(&Pool::stranded_bytes));
+    const size_t idle = device.sum(&Pool::spare_bytes) + device.pending.bytes();
     *free = std::min({*free + idle, device.total, device.quota_left()});
   }
   if (total != nullptr) *total = std::min(*total, device.limit.value_or(SIZE_MAX));

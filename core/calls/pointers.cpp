@@ -41,15 +41,9 @@ Description describe(Registry& registry, Address address,
     found.no_reuse = block.no_reuse;
   };
   if (registry.table.visit(address, read)) return found;
-  if (registry.arena_holding(address) != nullptr) {
-    if (!registry.table.visit_containing(address, read)) found.state = State::kFreed;
-    return found;
-  }
-  CUdeviceptr base = 0;
-  if (driver.cuPointerGetAttribute(&base, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, address) ==
-      CUDA_SUCCESS) {
-    registry.table.visit(base, read);
-  }
+  const bool in_arena = registry.arena_holding(address) != nullptr;
+  if (!registry.table.visit_containing(address, in_arena, read) && in_arena)
+    found.state = State::kFreed;
   return found;
 }
 

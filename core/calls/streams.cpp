@@ -42,14 +42,6 @@ CUresult StreamCalls::begin_capture(Forward forward, CUstream stream, CUstreamCa
   });
 }
 
-CUresult StreamCalls::wait_for_event(Forward forward, CUstream stream) {
-  return rescue.retry([&] {
-    const Context* context = ordering.captures.any_open() ? registry.context_of(stream) : nullptr;
-    if (context == nullptr) return forward();
-    return ordering.captures.maybe_join(stream, context->device.properties.ordinal, forward);
-  });
-}
-
 CUresult StreamCalls::synchronize(Forward forward, CUstream stream) {
   StreamHeap* heap = registry.existing_heap(stream);
   const Stamp stamp = heap == nullptr || heap->all_retired() ? 0 : fence_clock.advance();

@@ -14,7 +14,6 @@ struct StreamCalls : Parts {
   CUresult destroy(Forward forward, CUstream stream);
 
   CUresult begin_capture(Forward forward, CUstream stream, CUstreamCaptureMode mode);
-  CUresult wait_for_event(Forward forward, CUstream stream);
   CUresult end_capture(Forward forward, CUstream stream) {
     return ordering.captures.end(stream, forward);
   }

@@ -24,6 +24,14 @@ struct WorkCalls : Parts {
     return launch(forward);
   }
 
+  // A graph may record any event.
+  CUresult launch_graph(Forward forward) {
+    registry.events.forget_all();
+    const CUresult result = launch(forward);
+    registry.events.forget_all();
+    return result;
+  }
+
   // For work whose stream the shim does not work out, and for cuCtxWaitEvent, which puts every
   // stream behind an event. An async free on any stream may come after it.
   CUresult launch_on_any_stream(Forward forward) {

@@ -53,6 +53,7 @@ extern "C" CUresult CUDAAPI cuDeviceGetUuid(CUuuid* uuid, CUdevice device);
   X(cuMemPoolSetAttribute)         \
   X(cuMemPoolTrimTo)               \
   X(cuMemRelease)                  \
+  X(cuMemRetainAllocationHandle)   \
   X(cuMemSetAccess)                \
   X(cuMemUnmap)                    \
   X(cuMemsetD8Async)               \
@@ -61,6 +62,7 @@ extern "C" CUresult CUDAAPI cuDeviceGetUuid(CUuuid* uuid, CUdevice device);
   X(cuStreamDestroy)               \
   X(cuStreamGetCtx)                \
   X(cuStreamGetCtx_v2)             \
+  X(cuStreamGetId)                 \
   X(cuStreamIsCapturing)           \
   X(cuStreamQuery)                 \
   X(cuStreamSynchronize)           \

@@ -84,32 +84,37 @@ bool peer_is_running(int connection) {
          state_of_process(peer.pid) == ProcessState::kRunning;
 }
 
-// Waits for the hang-ups, and leaves those still to come. True if there was one.
-bool await_hang_ups(std::list<Connection>& waiting, Duration timeout) {
-  const size_t before = waiting.size();
+// Adds up the answers that come, and leaves the connections that have none yet.
+void await_answers(std::list<Connection>& waiting, Duration timeout, std::optional<uint64_t>& sum) {
   for (const Time deadline = now() + timeout; !waiting.empty() && now() < deadline;) {
     std::vector<pollfd> polled;
     for (const Connection& each : waiting) polled.push_back({each.get(), POLLIN, 0});
     if (poll(polled.data(), polled.size(), milliseconds_until(deadline)) <= 0) continue;
     auto connection = waiting.begin();
-    for (const pollfd& each : polled)
+    for (const pollfd& each : polled) {
+      uint64_t answer = 0;
+      if (each.revents != 0) {
+        recv(each.fd, &answer, sizeof answer, 0);
+        sum = sum.value_or(0) + answer;
+      }
       connection = each.revents != 0 ? waiting.erase(connection) : std::next(connection);
+    }
   }
-  return waiting.size() < before;
 }
 
 }  // namespace
 
-bool ask_neighbours(const CardId& card) {
+std::optional<uint64_t> ask_neighbours(const NeighbourRequest& request) {
   const OwnSystemCalls own;
   const std::optional<std::string> folder = private_folder();
-  if (!folder) return false;
+  if (!folder) return std::nullopt;
   std::list<Connection> waiting = connect_to_all(*folder);
-  for (const Connection& each : waiting) send(each.get(), &card, sizeof card, MSG_NOSIGNAL);
-  bool answered = await_hang_ups(waiting, kTimeToAnswer);
+  for (const Connection& each : waiting) send(each.get(), &request, sizeof request, MSG_NOSIGNAL);
+  std::optional<uint64_t> sum;
+  await_answers(waiting, kTimeToAnswer, sum);
   waiting.remove_if([](const Connection& each) { return !peer_is_running(each.get()); });
-  answered |= await_hang_ups(waiting, kTimeToRelease);
-  return answered;
+  await_answers(waiting, kTimeToRelease, sum);
+  return sum;
 }
 
 void NeighbourListener::open() {
@@ -128,18 +133,21 @@ void NeighbourListener::open() {
   }
 }
 
-void NeighbourListener::serve(Duration timeout, FunctionRef<void(const CardId&)> release) const {
+void NeighbourListener::serve(Duration timeout,
+                              FunctionRef<uint64_t(const NeighbourRequest&)> answer) const {
   pollfd listening{socket_ ? socket_->get() : -1, POLLIN, 0};
   if (poll(&listening, 1, milliseconds_until(now() + timeout)) <= 0 || socket_->get() < 0) return;
   const Connection connection(
       accept4(listening.fd, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (connection.get() < 0) return std::this_thread::sleep_for(timeout);  // Out of descriptors.
   pollfd request{connection.get(), POLLIN, 0};
-  CardId card{};
+  NeighbourRequest asked;
   // The other side may have given up and hung up, as it has if this process was stopped.
   if (poll(&request, 1, milliseconds_until(now() + kTimeToAnswer)) == 1 &&
-      request.revents == POLLIN && recv(request.fd, &card, sizeof card, 0) == sizeof card) {
-    release(card);
+      request.revents == POLLIN &&
+      recv(request.fd, &asked, sizeof asked, 0) >= ssize_t{sizeof asked.card}) {
+    const uint64_t bytes = answer(asked);
+    send(request.fd, &bytes, sizeof bytes, MSG_NOSIGNAL);
   }
 }
 

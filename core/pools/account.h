@@ -8,34 +8,52 @@
 #include "core/driver/driver.h"
 #include "core/model/observer.h"
 #include "core/model/statistics.h"
+#include "core/order/fence_clock.h"
 #include "core/pools/shadow_cache.h"
 
 namespace gpumem {
 
+// What the user has chosen for one memory.
+struct Bounds {
+  std::optional<size_t> limit{};
+  std::optional<size_t> max_cached{};
+  size_t container = SIZE_MAX;  // For the host.
+
+  // With default settings, the process holds little more than it would on plain CUDA. Idle memory
+  // beyond a small allowance must be earned: the program must have asked again for what it freed.
+  bool like_plain = false;
+  Stamp earning_time = kEndOfTime;  // How soon it must ask again, as a difference of stamps.
+};
+
 // Shared by all the pools of that memory. Every member is thread-safe by itself.
 class Account {
  public:
-  // `device_number` is an ordinal, or kPinnedHost. The bounds are the user's, if any.
-  Account(uint32_t device_number, size_t total_bytes, std::optional<size_t> most_live = {},
-          std::optional<size_t> most_idle = {})
-      : device(device_number), total(total_bytes), limit(most_live), max_cached_(most_idle) {}
+  // `device_number` is an ordinal, or kPinnedHost.
+  Account(uint32_t device_number, size_t total_bytes, const Bounds& chosen = {})
+      : device(device_number), total(total_bytes), bounds(chosen), limit(chosen.limit) {}
 
   bool on_host() const { return device == kPinnedHost; }
 
   void add_held(size_t bytes) { raise_to(peak_held, held += bytes); }
   void remove_held(size_t bytes) { held -= bytes; }
 
-  // The most that its pools may keep idle.
+  // The most that its pools may keep idle, earned or not.
   size_t idle_bound() const {
-    const size_t by_default = on_host() ? std::min(2 * usage.peak() + 64 * kMiB, total / 20)
-                                        : std::min(2 * usage.peak() + 256 * kMiB, total / 10);
-    return max_cached_.value_or(by_default);
+    const size_t share = on_host() ? std::min(total, bounds.container) / 20 : total / 10;
+    if (bounds.like_plain) return on_host() ? share : total;
+    return bounds.max_cached.value_or(
+        std::min(2 * usage.peak() + (on_host() ? 64 : 256) * kMiB, share));
+  }
+
+  // Whether memory that was given back at this stamp counts as asked for again now.
+  bool is_recent(Stamp given_back) const {
+    return fence_clock.read() - given_back <= bounds.earning_time;
   }
 
   // The part of a default pool's `idle` bytes that the program has not asked it to keep. A bound
   // that the user gave outranks the program's wish.
   size_t beyond_threshold(size_t idle, size_t pool_held) const {
-    return max_cached_ || limit ? idle : std::min(idle, excess(pool_held, threshold));
+    return bounds.max_cached || limit ? idle : std::min(idle, excess(pool_held, threshold));
   }
 
   // GPUMEM_LIMIT. Without one these do nothing.
@@ -69,22 +87,25 @@ class Account {
 
   const uint32_t device;
   const size_t total;
+  const Bounds bounds;
   const std::optional<size_t> limit;
   UsageCounter usage;
   Statistics statistics;
   ShadowCache shadow;
   std::atomic<size_t> held{0};  // Got from the driver: live and idle.
   std::atomic<size_t> peak_held{0};
-  std::atomic<size_t> cached{0};  // In block caches.
-  std::atomic<int> evictions{0};  // Under way: no longer cached, and not yet free.
-  std::atomic<size_t> waste{0};   // In live blocks, beyond what the driver would have taken.
+  std::atomic<size_t> cached{0};    // In block caches.
+  std::atomic<int> evictions{0};    // Under way: no longer cached, and not yet free.
+  std::atomic<size_t> waste{0};     // In live blocks, beyond what the driver would have taken.
+  std::atomic<size_t> mapped{0};    // What the program has made with cuMemCreate.
+  std::atomic<size_t> padding{0};   // Under a limit: the rest of the pages that idle blocks are in.
+  Relaxed<size_t> taken_by_others;  // Of the card, when that was last looked at.
 
   // The default pool's release threshold, and whether the program has set one.
   std::atomic<size_t> threshold{0};
   std::atomic<bool> has_threshold{false};
 
  private:
-  const std::optional<size_t> max_cached_;
   std::atomic<size_t> quota_used_{0};
 };
 

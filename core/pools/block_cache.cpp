@@ -1,21 +1,59 @@
 #include "core/pools/block_cache.h"
 
+#include "core/callers/framework_pools.h"
 #include "core/driver/scopes.h"
 
 namespace gpumem {
+namespace {
+
+constexpr size_t kMostGhosts = 65536;
+
+// With Bounds::like_plain, for all live blocks together. It leaves some of 64 MiB to the arena.
+constexpr size_t kMostWaste = 32 * kMiB;
+constexpr int64_t kMostStranded = 16 * kMiB;
+
+}  // namespace
 
 Block* BlockCache::reuse(const Request& request) {
   const size_t size = footprint(request.bytes);
+  Block* block = nullptr;
+  {
+    const Lock lock(lock_);
+    if (strands_too_much() && recycled_since_sort_ > idle_blocks_ / 2) sort_small_blocks();
+    block = bins_.find(size);
+    if (block == nullptr) return nullptr;
+    if (const size_t waste = waste_of(block->size, size)) {
+      if (block->size > 2 * size || waste > waste_allowance()) return nullptr;
+      account.waste += waste;
+    }
+    take(block);
+  }
+  // A size that only grows earns nothing, even if it fits in what was rounded up.
+  if (!block->earned && account.bounds.like_plain && request.bytes <= block->requested) {
+    block->earned = !caller_is_framework_pool();
+  }
+  return block;
+}
+
+// The driver would put a new small block in a gap between idle ones, and so in time one in each
+// page.
+bool BlockCache::picks_blocks_in_the_way(const Request& request) {
   const Lock lock(lock_);
-  Block* block = bins_.find(size);
-  if (block == nullptr || block->size - size > std::min(size, waste_allowance())) return nullptr;
-  if (block->size > size) account.waste += block->size - size;
-  return take(block);
+  if (request.bytes > kLargestPacked || !strands_too_much()) return false;
+  for (Block* block : small_blocks()) {
+    if (!census_.is_stranded(*block)) continue;
+    bins_.remove(block);
+    block->stamp = 0;
+    bins_.insert_as_oldest(block);
+  }
+  return true;
 }
 
 CUresult BlockCache::create(const Request& request, Block*& block) {
   const size_t exact = footprint(request.bytes);
-  size_t size = size_to_create(request.bytes);
+  const bool earned = account.bounds.like_plain && take_ghost(exact) && !caller_is_framework_pool();
+  if (exact > kLargestPacked && !traits.kind.on_host) look_at_card();
+  size_t size = size_to_create(request.bytes, earned);
   Address address = 0;
   const auto allocate = [&] { return traits.kind.allocate(&address, size, flags_); };
   CUresult result = account.statistics.driver_allocations.time(allocate);
@@ -27,20 +65,23 @@ CUresult BlockCache::create(const Request& request, Block*& block) {
   block = new_record(address, size);
   account.statistics.misses.add();
   account.add_held(size);
-  account.waste += size - exact;
+  account.waste += waste_of(size, exact);
+  block->earned = earned;
+  const Lock lock(lock_);
+  count(*block, 1, 0);
   return CUDA_SUCCESS;
 }
 
 void BlockCache::note_free(const Block& block) {
-  if (const size_t waste = block.size - footprint(block.requested)) account.waste -= waste;
+  if (const size_t waste = waste_of(block.size, block.requested)) account.waste -= waste;
 }
 
 void BlockCache::recycle(Block* block) {
   const Lock lock(lock_);
   block->stamp = fence_clock.read();
   bins_.insert(block);
-  bytes_ += block->size;
-  account.cached += block->size;
+  count(*block, -1, 1);
+  ++recycled_since_sort_;
 }
 
 void BlockCache::lose_idle() {
@@ -67,22 +108,19 @@ bool BlockCache::reclaim(const Goal& goal) {
   return released;
 }
 
-size_t BlockCache::stranded_bytes() {
-  tsl::robin_map<Address, size_t> idle_in_page;
-  {
-    const Lock lock(lock_);
-    bins_.any_from(0, [&](const Block* block) {
-      if (block->size <= kLargestPacked) idle_in_page[block->address / kDriverPage] += block->size;
-      return block->size > 2 * kLargestPacked;
-    });
-  }
-  size_t stranded = 0;
-  if (idle_in_page.empty()) return stranded;
-  table.for_each_live([&](const Block& live) {
-    const auto page = idle_in_page.find(live.address / kDriverPage);
-    if (page != idle_in_page.end()) stranded += std::exchange(page.value(), 0);
-  });
-  return stranded;
+size_t BlockCache::cost_of_keeping(const Block& block) {
+  const Lock lock(lock_);
+  return census_.cost_of(block);
+}
+
+size_t BlockCache::releasable_bytes() {
+  const Lock lock(lock_);
+  return census_.totals().idle;
+}
+
+size_t BlockCache::spare_bytes() {
+  const Lock lock(lock_);
+  return census_.totals().spare;
 }
 
 void BlockCache::check_invariants() {
@@ -90,41 +128,109 @@ void BlockCache::check_invariants() {
   if (!alive) return;  // The driver may have given its addresses to others.
   const Lock lock(lock_);
   CHECK(bins_.check_invariants() == bytes_);
+  CHECK(census_.totals().idle >= static_cast<int64_t>(bytes_) &&
+        (bytes_ > 0 || census_.totals().idle == 0));
   bins_.any_from(0, [&](Block* block) {
     CHECK(table.visit(block->address, [&](const Block& entry) { CHECK(&entry == block); }));
     return false;
   });
 }
 
-// A size that has grown tends to grow again, and is made to miss only once for each doubling.
-// Pinned memory is left out, as its cost is by the byte.
-size_t BlockCache::size_to_create(size_t bytes) {
-  const size_t idle_bound = account.idle_bound();  // A larger block could not be kept.
-  const size_t exact = footprint(bytes);
-  size_t most = exact + waste_allowance();
-  if (exact <= idle_bound) most = std::min(most, idle_bound);
-  const size_t doubling = std::bit_ceil(exact);
-  if (!traits.kind.on_host && doubling <= most && has_outgrown(exact)) return doubling;
-  return size_class(bytes) <= most ? size_class(bytes) : exact;
-}
-
-// Whether an idle block is too small for `size`, but by no more than half.
-bool BlockCache::has_outgrown(size_t size) {
+void BlockCache::uncount(const Block& block) {
+  account.remove_held(block.size);
   const Lock lock(lock_);
-  const Block* block = bins_.find(size / 2);
-  return block != nullptr && block->size < size;
+  count(block, -1, 0);
+  if (!account.bounds.like_plain) return;
+  if (ghosts_.size() == kMostGhosts) ghosts_.clear();
+  ghosts_.emplace(footprint(block.requested),
+                  block.state == Block::State::kIdle ? block.stamp.get() : fence_clock.read());
 }
 
-// 1% of what is not in use, so that it shrinks as the card fills.
+// Whether a block that could have served this size has just gone back. One that only grows has
+// none.
+bool BlockCache::take_ghost(size_t size) {
+  const Lock lock(lock_);
+  for (auto ghost = ghosts_.lower_bound(size);
+       ghost != ghosts_.end() && ghost->first <= 2 * size;) {
+    const bool recent = account.is_recent(ghost->second);
+    ghost = ghosts_.erase(ghost);
+    if (recent) return true;
+  }
+  return false;
+}
+
+// A size that has outgrown an idle block tends to grow again, and is made to miss only once for
+// each doubling. Large pinned blocks are left out, as their cost is by the byte. A program that has
+// freed nothing like it gets just what it asked for.
+size_t BlockCache::size_to_create(size_t bytes, bool replaces_ghost) {
+  const size_t exact = footprint(bytes);
+  const size_t bound = account.idle_bound();  // A larger block could not be kept.
+  const auto fits = [&](size_t size) {
+    return waste_of(size, exact) <= waste_allowance() && (size <= bound || exact > bound);
+  };
+  const Lock lock(lock_);
+  const Block* near = bins_.find(exact / 2);
+  const bool has_outgrown = near != nullptr && near->size < exact;
+  if (has_outgrown && (!traits.kind.on_host || exact <= kLargestPacked) &&
+      fits(std::bit_ceil(exact)))
+    return std::bit_ceil(exact);
+  const bool rounds = !account.bounds.like_plain || replaces_ghost || has_outgrown;
+  return rounds && fits(size_class(bytes)) ? size_class(bytes) : exact;
+}
+
+void BlockCache::look_at_card() {
+  const RelaxedCapture relaxed;
+  size_t free = 0;
+  size_t total = 0;
+  if (driver.cuMemGetInfo(&free, &total) == CUDA_SUCCESS)
+    account.taken_by_others = excess(total, free + account.held);
+}
+
+// 1% of what is not in use, so that it ends as the card fills.
 size_t BlockCache::waste_allowance() const {
-  const size_t in_use = excess(account.held, account.cached);
-  return excess(excess(account.limit.value_or(account.total), in_use) / 100, account.waste);
+  const size_t usable =
+      std::min(account.limit.value_or(SIZE_MAX), excess(account.total, account.taken_by_others));
+  const size_t share = excess(usable, excess(account.held, account.cached)) / 100;
+  return excess(account.bounds.like_plain ? std::min(share, kMostWaste) : share, account.waste);
+}
+
+bool BlockCache::strands_too_much() const {
+  return account.bounds.like_plain && census_.totals().stranded > kMostStranded;
+}
+
+std::vector<Block*> BlockCache::small_blocks() const {
+  std::vector<Block*> blocks;
+  bins_.any_from(0, [&](Block* block) {
+    if (block->size <= kLargestPacked) blocks.push_back(block);
+    return block->size > 2 * kDriverPage;
+  });
+  return blocks;
+}
+
+// So that they are reused page by page, as the driver would fill its pages.
+void BlockCache::sort_small_blocks() {
+  std::vector<Block*> blocks = small_blocks();
+  std::sort(blocks.begin(), blocks.end(), [](auto a, auto b) { return a->address > b->address; });
+  for (Block* block : blocks) {
+    bins_.remove(block);
+    bins_.insert(block);
+  }
+  recycled_since_sort_ = 0;
+}
+
+void BlockCache::count(const Block& block, int in_use, int idle) {
+  const size_t padding = census_.totals().idle - bytes_;
+  census_.change(block, in_use, idle);
+  idle_blocks_ += idle;
+  unearned_ = census_.totals().unearned;
+  bytes_ += idle * block.size;
+  if (idle != 0) account.cached += idle * block.size;
+  if (account.limit) account.padding += census_.totals().idle - bytes_ - padding;
 }
 
 Block* BlockCache::take(Block* block) {
   bins_.remove(block);
-  bytes_ -= block->size;
-  account.cached -= block->size;
+  count(*block, 1, -1);
   return block;
 }
 

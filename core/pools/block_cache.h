@@ -1,17 +1,22 @@
 // Driver allocations, kept for reuse and never split.
 #pragma once
 
+#include <map>
+
 #include "core/blocks/size_bins.h"
+#include "core/pools/cache_census.h"
 #include "core/pools/pool.h"
-#include "core/pools/size_classes.h"
 
 namespace gpumem {
 
 // One context's device memory, or its pinned memory with one set of flags. Each block is one driver
 // allocation, so IPC, peer access and RDMA work as without gpumem, and any block can go back.
 //
+// A block is earned once the program reuses it, or if it was made in place of one that had just
+// gone back. The cache remembers the sizes of those as ghosts.
+//
 // Invariant: bins_ has the idle blocks, bytes_ is their sum, and they are still in the table, which
-// is how a double free is known. lock_ guards both.
+// is how a double free is known. lock_ guards them, the census and the ghosts.
 class BlockCache final : public Pool {
  public:
   BlockCache(const MemoryKind& kind, Account& memory, BlockTable& blocks, ContextFences& owner,
@@ -19,6 +24,7 @@ class BlockCache final : public Pool {
       : Pool({.kind = kind}, memory, blocks, &owner), flags_(flags) {}
 
   Block* reuse(const Request& request) override;
+  bool picks_blocks_in_the_way(const Request& request) override;
   CUresult create(const Request& request, Block*& block) override;
   void note_free(const Block& block) override;
   void recycle(Block* block) override;
@@ -26,20 +32,34 @@ class BlockCache final : public Pool {
   bool has_idle(Stamp freed_by) override;
   bool reclaim(const Goal& goal) override;
   size_t idle_bytes() const override { return bytes_; }
-  size_t stranded_bytes() override;
+  size_t unearned_bytes() const override { return unearned_; }
+  size_t cost_of_keeping(const Block& block) override;
+  size_t releasable_bytes() override;
+  size_t spare_bytes() override;
   void check_invariants() override;
 
  private:
-  size_t size_to_create(size_t bytes);
-  bool has_outgrown(size_t size);
+  void uncount(const Block& block) override;
+  bool take_ghost(size_t size);
+  size_t size_to_create(size_t bytes, bool replaces_ghost);
+  void look_at_card();
   size_t waste_allowance() const;
+  bool strands_too_much() const REQUIRES(lock_);
+  std::vector<Block*> small_blocks() const REQUIRES(lock_);
+  void sort_small_blocks() REQUIRES(lock_);
+  void count(const Block& block, int in_use, int idle) REQUIRES(lock_);
   Block* take(Block* block) REQUIRES(lock_);
   Block* take_oldest(Stamp freed_by);
 
   const unsigned flags_;
   SpinLock<Rank::kFreeLists> lock_;
   SizeBins bins_ GUARDED_BY(lock_);
+  CacheCensus census_ GUARDED_BY(lock_);
+  std::multimap<size_t, Stamp> ghosts_ GUARDED_BY(lock_);  // When each was freed, by size.
+  size_t recycled_since_sort_ GUARDED_BY(lock_) = 0;
+  size_t idle_blocks_ GUARDED_BY(lock_) = 0;
   Relaxed<size_t> bytes_;
+  Relaxed<size_t> unearned_;
 };
 
 }  // namespace gpumem

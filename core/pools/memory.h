@@ -10,12 +10,45 @@ namespace gpumem {
 struct Memory : Account {
   using Account::Account;
 
+  // With Bounds::like_plain: the idle bytes that need not be earned, and what the peak may exceed a
+  // quarter over plain CUDA's by. Both leave some of 64 MiB for the driver's rounding.
+  static constexpr size_t kUnearned = 60 * kMiB;
+  static constexpr size_t kPeakAllowance = 48 * kMiB;
+
+  // Whether a cache may take this freed block without pushing out another.
+  bool admits(const Block& block) const {
+    if (block.no_reuse || block.size > idle_bound()) return false;
+    // Idle pinned blocks cannot be given back past running work, so this one goes instead.
+    if (on_host() && idle_bytes() > idle_bound()) return false;
+    if (!bounds.like_plain || block.earned) return true;
+    return unearned_bytes() + pool_of(block).cost_of_keeping(block) <= kUnearned;
+  }
+
+  // The idle bytes that must go before `growth` more are taken from the driver.
+  size_t in_the_way_of(size_t growth) {
+    const size_t after = held + mapped + growth;
+    size_t most = excess(limit.value_or(SIZE_MAX), padding);
+    if (bounds.like_plain && after > kPeakAllowance) {
+      raise_to(peak_needed_, std::max(excess(after, idle_bytes() + waste), usage.peak()));
+      most = std::min(most, peak_needed_ + peak_needed_ / 4 + kPeakAllowance);
+    }
+    return excess(after, most);
+  }
+
+  // The idle bytes that must go now, with `coming` more about to be idle.
+  size_t over_bound(size_t coming = 0) {
+    const size_t idle = idle_bytes() + coming;
+    return std::max(excess(idle, idle_bound()),
+                    bounds.like_plain ? std::min(idle, in_the_way_of(0)) : 0);
+  }
+
+  size_t unearned_bytes() const { return sum(&Pool::unearned_bytes) + pending.bytes(); }
   size_t idle_bytes() const { return sum(&Pool::idle_bytes) + pending.bytes(); }
   size_t releasable_bytes() const { return sum(&Pool::releasable_bytes) + pending.bytes(); }
 
-  size_t sum(auto measure) const {
+  size_t sum(auto measure, const Pool* except = nullptr) const {
     size_t bytes = 0;
-    for (Pool* pool : pools) bytes += (pool->*measure)();
+    for (Pool* pool : pools) bytes += pool == except ? 0 : (pool->*measure)();
     return bytes;
   }
 
@@ -26,6 +59,9 @@ struct Memory : Account {
 
   StableList<Pool*> pools;  // Those that can have idle bytes. An arena stands for its streams.
   PendingBlocks pending;
+
+ private:
+  std::atomic<size_t> peak_needed_{0};  // At least this much was live at once.
 };
 
 }  // namespace gpumem

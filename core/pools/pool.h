@@ -55,6 +55,7 @@ class Pool : public BlockOwner {
   struct Goal {
     FunctionRef<size_t()> wanted;
     Stamp freed_by = kEndOfTime;
+    bool is_for_bound = false;  // It may be wanted again, and would then be earned.
     CUstream stream = nullptr;  // If set, an allocation is freed on it, which does not wait.
   };
 
@@ -66,8 +67,14 @@ class Pool : public BlockOwner {
   // An idle block of at least the request's size, with no driver call, or null.
   virtual Block* reuse(const Request& /*request*/) { return nullptr; }
 
-  // The same, by whatever driver calls it takes. It counts the miss. The caller enters the block in
-  // the table.
+  // The same, by whatever it takes short of holding more memory.
+  virtual Block* gather(const Request& /*request*/) { return nullptr; }
+
+  // Whether some idle blocks should go before create(). It has then given those the stamp 0.
+  virtual bool picks_blocks_in_the_way(const Request& /*request*/) { return false; }
+
+  // As reuse(), with more memory from the driver. It counts the miss. The caller enters the block
+  // in the table. kRefused means that the driver may still be able to serve the call by itself.
   virtual CUresult create(const Request& request, Block*& block) = 0;
 
   // The program has freed this claimed block, whatever becomes of it.
@@ -76,13 +83,21 @@ class Pool : public BlockOwner {
   // Takes a freed block back. All later work must be ordered after its last use.
   virtual void recycle(Block* block) { drop(block); }
 
+  // Puts a block in the table, as BlockTable::insert does.
+  Block* enter(Block* block) {
+    const bool mapped = traits.backing == Backing::kMapping;
+    return table.insert(block, !traits.caches ? Block::Sorted::kNever
+                               : mapped       ? Block::Sorted::kOnDemand
+                                              : Block::Sorted::kAlways);
+  }
+
   // Gives a block in any state to the driver, by a call that frees it. On failure nothing has
   // changed. The record stays the caller's.
   CUresult release(Block* block, Forward free) {
     table.erase(block);  // First: another thread may get this address as soon as it is free.
     const bool leaves_card = traits.backing != Backing::kDriverPool;
     const CUresult result = leaves_card ? account.statistics.driver_releases.time(free) : free();
-    result == CUDA_SUCCESS ? uncount(*block) : void(table.insert(block));
+    result == CUDA_SUCCESS ? uncount(*block) : void(enter(block));
     return result;
   }
 
@@ -107,10 +122,14 @@ class Pool : public BlockOwner {
   // What counts towards the bound on idle bytes. It is asked at every cudaFree.
   virtual size_t idle_bytes() const { return 0; }
 
-  // What reclaim() could give back once all work is complete, and the part of it that would not
-  // add to the card's free memory, as it shares a page with a live block.
+  // The part of that which the program has not earned, and what keeping a block would add to it.
+  virtual size_t unearned_bytes() const { return 0; }
+  virtual size_t cost_of_keeping(const Block& block) { return block.size; }
+
+  // What reclaim() could give back once all work is complete: at most, and at least. The second
+  // takes no longer with more blocks, and is exact once the program has freed them all.
   virtual size_t releasable_bytes() { return idle_bytes(); }
-  virtual size_t stranded_bytes() { return 0; }
+  virtual size_t spare_bytes() { return releasable_bytes(); }
 
   // Lets another device use the blocks, if enabling peer access does not do that by itself.
   virtual CUresult open_to(const CUmemAccessDesc& /*access*/) { return CUDA_SUCCESS; }

@@ -3,6 +3,7 @@
 
 #include "core/allocator/fast_path.h"
 #include "core/calls/contexts.h"
+#include "core/calls/events.h"
 #include "core/calls/mappings.h"
 #include "core/calls/memory.h"
 #include "core/calls/pointers.h"
@@ -18,6 +19,7 @@ namespace gpumem {
 // Builds the half that pools and the half that records, and joins them. No part knows this class.
 struct Process {
   struct Calls : ContextCalls,
+                 EventCalls,
                  MappingCalls,
                  MemoryCalls,
                  PointerCalls,
@@ -26,6 +28,7 @@ struct Process {
                  WorkCalls {
     explicit Calls(const Parts& parts)
         : ContextCalls(parts),
+          EventCalls{parts},
           MappingCalls(parts),
           MemoryCalls{parts},
           PointerCalls{parts},

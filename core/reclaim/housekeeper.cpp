@@ -37,32 +37,46 @@ void Housekeeper::run() {
   bool first_tick = true;
   for (Time next = now() + period; !working_.closed();) {
     try {
-      listener_.serve(next - now(), [&](const CardId& card) {
+      listener_.serve(next - now(), [&](const NeighbourRequest& request) {
         const Gate::Pass working(working_);
+        size_t bytes = 0;
         for (Device& device : registry_.devices()) {
-          if (working && device.properties.uuid == card) rescue_.help_neighbour(device);
+          if (working && device.properties.uuid == request.card)
+            bytes += rescue_.help_neighbour(device, request);
         }
+        return bytes;
       });
       if (now() < next) continue;
       next = now() + period;
       // Not at the start, where it would delay the exit of a short program.
       if (std::exchange(first_tick, false)) ordering_.activity.launch_gate().make_launches_cheap();
-      if (const Gate::Pass working{working_}) tick();
+      const Gate::Pass working(working_);
+      if (working && tick()) next = now() + Reclaimer::kSlice;
     } catch (const std::bad_alloc&) {
       continue;  // The next tick may have better luck.
     }
   }
 }
 
-void Housekeeper::tick() {
+// Returns whether its slice of time ended with more to do.
+bool Housekeeper::tick() {
+  const Time deadline = now() + Reclaimer::kSlice;
   const Duration uptime = now() - made_;
   fence_clock.tick(uptime);
   const Stamp unused_until =
       settings_.idle_release ? FenceClock::stamp_at(uptime - *settings_.idle_release) : 0;
+  bool released = false;
   const auto tidy = [&](Memory& memory) {
+    const size_t before = memory.held;
     if (unused_until != 0)
-      reclaimer_.reclaim(memory, {Goal::Amount::kUnwanted, unused_until}, Effort::kIfIdle);
-    reclaimer_.reclaim(memory, {Goal::Amount::kOverBound}, Effort::kIfIdle);
+      reclaimer_.reclaim(memory, {Goal::Amount::kUnwanted, unused_until, nullptr, 0, deadline},
+                         Effort::kIfIdle);
+    // What has just been freed on a stream would stay in the driver's pool too, until a wait.
+    const Stamp resting =
+        memory.bounds.like_plain ? FenceClock::stamp_at(uptime - kLongestTick) : kEndOfTime;
+    reclaimer_.reclaim(memory, {Goal::Amount::kOverBound, resting, nullptr, 0, deadline},
+                       Effort::kIfIdle);
+    released |= memory.held < before;
   };
   for (Device& device : registry_.devices()) {
     reclaimer_.finish_driver_frees(device);
@@ -72,6 +86,7 @@ void Housekeeper::tick() {
     tidy(device);
   }
   tidy(registry_.pinned);
+  return released && now() > deadline;
 }
 
 }  // namespace gpumem

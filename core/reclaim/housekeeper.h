@@ -24,7 +24,7 @@ class Housekeeper {
 
  private:
   void run();
-  void tick();
+  bool tick();
 
   const Settings& settings_;
   Ordering& ordering_;

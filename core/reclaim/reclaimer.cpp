@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/cancellation.h"
+#include "core/os/limits.h"
 
 namespace gpumem {
 namespace {
@@ -11,16 +12,29 @@ constexpr Duration kRestAfterFutileTrim = std::chrono::milliseconds(20);
 
 using Backing = Pool::Backing;
 
-size_t over_bound(const Memory& memory) { return excess(memory.idle_bytes(), memory.idle_bound()); }
+// About what the driver unmaps in a slice.
+constexpr size_t kBytesInSlice = 256 * kMiB;
 
-size_t bytes_wanted(const Goal& goal, const Memory& memory, const Pool& pool) {
+size_t bytes_wanted(const Goal& goal, Memory& memory, const Pool& pool) {
   switch (goal.amount) {
     case Goal::Amount::kUnwanted: return pool.idle_bytes();
-    case Goal::Amount::kOverBound: return std::min(pool.idle_bytes(), over_bound(memory));
-    case Goal::Amount::kOverLimit: return excess(memory.held, memory.limit.value_or(SIZE_MAX));
+    case Goal::Amount::kRoomFor:
+      return std::min(pool.idle_bytes(), memory.in_the_way_of(goal.bytes));
+    case Goal::Amount::kDownTo: return excess(memory.held, goal.bytes);
+    case Goal::Amount::kOverBound: break;
     default: return SIZE_MAX;
   }
+  // A cache never admits too much that is unearned. An arena takes every free, and gives up the
+  // rest.
+  const bool sheds = memory.bounds.like_plain && pool.traits.backing != Backing::kAllocation;
+  const size_t unearned =
+      sheds ? std::min(pool.unearned_bytes(), excess(memory.unearned_bytes(), Memory::kUnearned))
+            : 0;
+  return std::max(unearned, std::min(pool.idle_bytes(), memory.over_bound()));
 }
+
+// The first free on a stream makes the driver reserve twice the card in addresses.
+Effort without_waiting() { return addresses_are_limited() ? Effort::kIfIdle : Effort::kPastWork; }
 
 }  // namespace
 
@@ -37,8 +51,8 @@ void Reclaimer::reclaim(Memory& memory, const Goal& goal, Effort effort) {
       if (goal.only != nullptr && pool->context != goal.only) continue;
       if (reclaim_from(*pool, goal, effort) || memory.on_host()) continue;
       // What should go by itself is left to the context's next free.
-      if (goal.amount == Goal::Amount::kUnwanted || goal.amount == Goal::Amount::kOverLimit) {
-        context_of(*pool)->eviction_due = std::min(goal.freed_by, fence_clock.read());
+      if (goal.amount == Goal::Amount::kUnwanted) {
+        context_of(*pool)->eviction_due = goal.freed_by;
       }
     }
   };
@@ -52,30 +66,49 @@ void Reclaimer::reclaim(Memory& memory, const Goal& goal, Effort effort) {
   from_each(false);
 }
 
+void Reclaimer::make_room(Memory& memory, size_t bytes) {
+  if (memory.in_the_way_of(bytes) == 0 || memory.idle_bytes() == 0) return;
+  reclaim(memory, {.amount = Goal::Amount::kRoomFor, .bytes = bytes}, without_waiting());
+}
+
 // Another thread may have launched work since the wait, and this free must not wait for that too.
 void Reclaimer::after_free(Memory& memory, Context& context) {
-  const Goal to_bound{Goal::Amount::kOverBound, kEndOfTime, &context};
+  // A bound that the user gave is kept at once.
+  const Time deadline = now() + kSlice;
+  const Goal to_bound{Goal::Amount::kOverBound, kEndOfTime, &context, 0,
+                      memory.bounds.like_plain ? deadline : Time::max()};
   if (memory.on_host()) return reclaim(memory, to_bound, Effort::kIfIdle);
-  reclaim(memory, {Goal::Amount::kAll, context.eviction_due, &context}, Effort::kPastWork);
+  const Stamp due = context.eviction_due;
   context.eviction_due = 0;
+  reclaim(memory, {Goal::Amount::kUnwanted, due, &context, 0, deadline}, Effort::kIfIdle);
   // What the arena has not used lately goes before the cache's blocks, and the rest after them.
-  reclaim(memory, {Goal::Amount::kOverBound, fence_clock.last_tick()}, Effort::kQuick);
-  reclaim(memory, to_bound, Effort::kPastWork);
-  after_wait(context.device);
+  if (memory.over_bound() == 0) return;
+  reclaim(memory,
+          {Goal::Amount::kOverBound, fence_clock.last_tick(), nullptr, 0, to_bound.deadline},
+          Effort::kQuick);
+  reclaim(memory, to_bound, without_waiting());
+  if (!memory.bounds.like_plain) after_wait(context.device);
 }
 
 void Reclaimer::after_wait(Device& device) {
   Arena& arena = device.arena;
-  if (arena.held_bytes() == 0 && !device.driver_pool) return;
-  if (device.has_threshold && arena.free_bytes() > 0) {
-    arena.reclaim({[&] { return excess(arena.held_bytes(), device.threshold); }});
-  }
   const size_t held = device.held;
-  if (held <= device.idle_bound() || over_bound(device) == 0) return;
-  if (now().time_since_epoch().count() < device.next_trim) return;
-  reclaim(device, {Goal::Amount::kOverBound}, Effort::kQuick);
-  if (device.held >= held)
+  if (arena.held_bytes() == 0 && !device.driver_pool) return;
+  const auto over_threshold = [&] { return excess(arena.held_bytes(), device.threshold); };
+  if (device.has_threshold && over_threshold() > 0 && arena.spare_bytes() > 0)
+    arena.reclaim({over_threshold});
+  if (held <= std::min(device.idle_bound(), Memory::kPeakAllowance) ||
+      now().time_since_epoch().count() < device.next_trim)
+    return;
+  const Goal to_bound{Goal::Amount::kOverBound};
+  Pool& pool = device.driver_pool ? static_cast<Pool&>(*device.driver_pool) : arena;
+  if (bytes_wanted(to_bound, device, pool) == 0) return;
+  if (pool.spare_bytes() == 0) return;
+  reclaim(device, to_bound, Effort::kQuick);
+  // A wait for one stream may be followed at once by the wait that the bytes need.
+  if (device.held >= held && !device.bounds.like_plain) {
     device.next_trim = (now() + kRestAfterFutileTrim).time_since_epoch().count();
+  }
 }
 
 void Reclaimer::finish_driver_frees(Memory& memory) {
@@ -95,14 +128,24 @@ bool Reclaimer::users_are_idle(const Memory& memory, Context& context) {
 // False if a cache had to keep a block that was wanted.
 bool Reclaimer::reclaim_from(Pool& pool, const Goal& goal, Effort effort) {
   Memory& memory = registry_.memory_of(pool);
-  const auto wanted = [&] { return bytes_wanted(goal, memory, pool); };
-  while (wanted() > 0 && pool.has_idle(goal.freed_by)) {
+  const bool sliced = goal.deadline != Time::max();
+  const bool for_bound =
+      goal.amount == Goal::Amount::kOverBound || goal.amount == Goal::Amount::kRoomFor;
+  const auto wanted = [&] {
+    return std::min(bytes_wanted(goal, memory, pool), sliced ? kBytesInSlice : SIZE_MAX);
+  };
+  for (bool first = true; wanted() > 0 && pool.has_idle(goal.freed_by); first = false) {
+    if (!first && now() > goal.deadline) return pool.traits.backing != Backing::kAllocation;
+    if (pool.traits.backing == Backing::kAllocation) {
+      if (!evict(pool, {wanted, goal.freed_by, for_bound}, effort)) return false;
+      continue;
+    }
     if (pool.traits.backing == Backing::kDriverPool) {
       for (Context* context : registry_.contexts(memory)) show_driver_a_wait(*context);
     }
-    if (pool.traits.backing != Backing::kAllocation)
-      return pool.reclaim({wanted, goal.freed_by}), true;
-    if (!evict(pool, {wanted, goal.freed_by}, effort)) return false;
+    const size_t before = memory.held;
+    pool.reclaim({wanted, goal.freed_by, for_bound});
+    if (!sliced || memory.held >= before) break;
   }
   return true;
 }
@@ -119,15 +162,16 @@ bool Reclaimer::evict(Pool& pool, Pool::Goal goal, Effort effort) {
   if (effort != Effort::kPastWork || pool.account.on_host() || !context.device.properties.has_pools)
     return false;
 
+  // The stream would be behind a skipped wait.
+  if (ordering_.skipped_waits.completed_until() != kEndOfTime) return false;
   const RelaxedCapture relaxed;
   if (context.own_streams().work_stream(goal.stream) != CUDA_SUCCESS) return false;
   context.own_streams().start_callback_thread();
   ++pool.account.evictions;
-  while (goal.wanted() > 0 && pool.reclaim(goal)) {
-  }
-  driver.cuStreamSynchronize(goal.stream);
+  const bool released =
+      pool.reclaim(goal) && driver.cuStreamSynchronize(goal.stream) == CUDA_SUCCESS;
   --pool.account.evictions;
-  return false;
+  return released;
 }
 
 // Runs `action`, which may wait for the context, only if nobody could be held up by that.

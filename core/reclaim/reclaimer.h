@@ -10,12 +10,15 @@ struct Goal {
   enum class Amount {
     kAll,
     kUnwanted,   // All but what the program has asked the default pool to keep.
-    kOverBound,  // As many of those as the memory is over its bound on idle bytes.
-    kOverLimit,  // As many as it holds beyond GPUMEM_LIMIT.
+    kOverBound,  // As many of those as the memory is over its bounds.
+    kRoomFor,    // As many as must go before `bytes` more are taken.
+    kDownTo,     // Any, until the memory holds no more than `bytes`.
   };
   Amount amount = Amount::kAll;
   Stamp freed_by = kEndOfTime;
   Context* only = nullptr;  // If set, only that context's pools, and not the device's.
+  size_t bytes = 0;
+  Time deadline = Time::max();  // No further block is begun after this.
 };
 
 // Freeing a driver allocation waits for its context, and meanwhile holds up other threads'
@@ -32,7 +35,13 @@ class Reclaimer {
  public:
   Reclaimer(Ordering& ordering, Registry& registry) : ordering_(ordering), registry_(registry) {}
 
+  // Others wait for the driver while memory goes back, so it goes in slices of about this long.
+  static constexpr Duration kSlice = std::chrono::milliseconds(1);
+
   void reclaim(Memory& memory, const Goal& goal, Effort effort);
+
+  // Before the memory grows by `bytes`, so that its peak stays within its bound and GPUMEM_LIMIT.
+  void make_room(Memory& memory, size_t bytes);
 
   // Inside a free that has just waited for `context`: to the bound, and what housekeeping left.
   void after_free(Memory& memory, Context& context);
@@ -43,10 +52,8 @@ class Reclaimer {
   // Has the driver release the blocks that were freed on its streams, if their context is idle.
   void finish_driver_frees(Memory& memory);
 
-  // Whether nobody who can reach the context's part of that memory is at work.
-  bool users_are_idle(const Memory& memory, Context& context);
-
  private:
+  bool users_are_idle(const Memory& memory, Context& context);
   bool reclaim_from(Pool& pool, const Goal& goal, Effort effort);
   bool evict(Pool& pool, Pool::Goal goal, Effort effort);
   bool while_idle(Context& context, FunctionRef<bool()> idle, FunctionRef<bool()> action);

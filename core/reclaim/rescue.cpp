@@ -1,6 +1,7 @@
 #include "core/reclaim/rescue.h"
 
 #include "core/base/cancellation.h"
+#include "core/os/limits.h"
 #include "core/os/neighbours.h"
 
 namespace gpumem {
@@ -27,6 +28,14 @@ CUresult Rescue::recover(Forward attempt, Memory* memory, size_t bytes) {
     return result;
   }
 
+  // If neither this process nor its neighbours can make it fit, all keep their caches.
+  if (Device* device =
+          memory == nullptr ? nullptr : registry_.device(static_cast<CUdevice>(memory->device))) {
+    const size_t missing = shortfall(*device, bytes);
+    if (missing > 0 && ask_neighbours({device->properties.uuid, missing, 1}).value_or(0) < missing)
+      return attempt();
+  }
+
   // `step` returns whether it may have freed anything.
   const auto works_after = [&](FunctionRef<bool(Device&)> step) {
     std::vector<Device*> helped;
@@ -37,9 +46,22 @@ CUresult Rescue::recover(Forward attempt, Memory* memory, size_t bytes) {
     if (result == CUDA_SUCCESS) helped.front()->statistics.rescued.add();
     return result != CUDA_ERROR_OUT_OF_MEMORY;
   };
+  // With a chunk to spare, for the driver's rounding and the arena's.
+  const auto lacking = [&](Device& each) {
+    const std::optional<size_t> free = bytes == 0 ? std::nullopt : free_bytes(each);
+    return free ? excess(bytes, *free) + Chunks::kLargest : SIZE_MAX;
+  };
+  const auto just_enough = [&](Device& each) {
+    const size_t to_keep = excess(each.held, lacking(each));
+    if (to_keep > 0)
+      reclaimer_.reclaim(each, {.amount = Goal::Amount::kDownTo, .bytes = to_keep},
+                         Effort::kIfIdle);
+    return to_keep > 0 && each.held <= to_keep;
+  };
   const auto at_once = [&](Device& each) {
     release_at_once(each);
-    if (bytes == 0) release_at_once(registry_.pinned);  // It may be host memory that is short.
+    // It may be host memory that is short, or addresses.
+    if (bytes == 0 || addresses_are_limited()) release_at_once(registry_.pinned);
     return true;
   };
   // The program's work may be waiting for this very call, so a wait for it comes last.
@@ -57,11 +79,13 @@ CUresult Rescue::recover(Forward attempt, Memory* memory, size_t bytes) {
     for (Backoff backoff; each.evictions > 0;) backoff.pause();
     return true;
   };
-  const auto next_door = [](Device& each) { return ask_neighbours(each.properties.uuid); };
+  const auto next_door = [&](Device& each) {
+    return ask_neighbours({each.properties.uuid, lacking(each)}).has_value();
+  };
 
   // Other threads may be caching again meanwhile, and neighbours may make the request fit.
-  if (works_after(at_once) || works_after(past_work) || works_after(patiently) ||
-      works_after(next_door))
+  if (works_after(just_enough) || works_after(at_once) || works_after(past_work) ||
+      works_after(patiently) || works_after(next_door))
     return result;
   if (!works_after(patiently)) works_after(at_once);
   return result;
@@ -85,35 +109,33 @@ bool Rescue::is_worth_a_wait(Device& device, size_t bytes) {
          bytes + Chunks::kLargest > free_bytes(device).value_or(bytes > 0 ? 0 : SIZE_MAX);
 }
 
-// A request that cannot fit anyway must fail at once, not behind a kernel that may never end.
-bool Rescue::could_fit(Device& device, size_t bytes) {
-  const std::optional<size_t> known = free_bytes(device);
-  if (!known) return true;
-  const size_t free = *known;
-  const size_t overdue = std::min(device.overdue_bytes(), excess(device.total - free, device.held));
-  return device.evictions > 0 ||
-         bytes <= free + overdue + device.releasable_bytes() + device.arena.free_bytes();
+// What the request would still lack with all idle bytes given back. One that cannot fit anyway must
+// fail at once, not behind a kernel that may never end.
+size_t Rescue::shortfall(Device& device, size_t bytes) {
+  const std::optional<size_t> free = free_bytes(device);
+  if (!free || device.evictions > 0) return 0;
+  const size_t overdue =
+      std::min(device.overdue_bytes(), excess(device.total - *free, device.held));
+  return excess(bytes, *free + overdue + device.sum(&Pool::releasable_bytes, &device.arena) +
+                           device.pending.bytes() + device.arena.free_bytes());
 }
 
-void Rescue::help_neighbour(Device& device) {
-  release_at_once(device);
-  if (device.releasable_bytes() == 0 || ordering_.captures.gate(device.properties.ordinal).closed())
-    return;
-  const Time deadline = now() + kPatienceForNeighbour;
-  LaunchGate& launches = ordering_.activity.launch_gate();
-  if (launches.close(deadline)) {
-    for (Context* context : registry_.contexts(device)) {
-      bool idle = false;
-      while (!(idle = reclaimer_.users_are_idle(device, *context)) && now() < deadline) {
-        std::this_thread::sleep_for(std::chrono::milliseconds(1));
-      }
-      device.pending.drain();
-      if (idle) reclaimer_.reclaim(device, {.only = context}, Effort::kWait);
-      if (idle && device.driver_pool) context->synchronize();
-    }
-    reclaimer_.reclaim(device, {}, Effort::kQuick);
+size_t Rescue::help_neighbour(Device& device, const NeighbourRequest& request) {
+  const auto could_give = [&] { return device.releasable_bytes() + device.overdue_bytes(); };
+  if (request.only_asks != 0) return could_give();
+  size_t given = 0;
+  for (const Time end = now() + kPatienceForNeighbour; given < request.bytes && now() < end;) {
+    reclaimer_.finish_driver_frees(device);
+    const size_t before = device.held;
+    const size_t to_keep = excess(before, request.bytes - given);
+    reclaimer_.reclaim(
+        device, {Goal::Amount::kDownTo, kEndOfTime, nullptr, to_keep, now() + Reclaimer::kSlice},
+        Effort::kPastWork);
+    given += excess(before, device.held);
+    if (device.sum(&Pool::spare_bytes) + device.cached + device.pending.bytes() == 0) break;
+    std::this_thread::sleep_for(Reclaimer::kSlice / 4);
   }
-  launches.open();
+  return given;
 }
 
 size_t Rescue::release_on_request() {

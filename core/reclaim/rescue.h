@@ -22,8 +22,8 @@ class Rescue {
   // All that can go without a wait.
   void release_at_once(Memory& memory);
 
-  // Holds launches back for a moment, so that work can drain and the caches can go.
-  void help_neighbour(Device& device);
+  // Returns the bytes that it has given, or could give. It holds up none of the program's work.
+  size_t help_neighbour(Device& device, const NeighbourRequest& request);
 
   // For gpumem_trim(): all of it, unless that would upset a capture. Returns the bytes handed back.
   size_t release_on_request();
@@ -32,7 +32,8 @@ class Rescue {
   CUresult recover(Forward attempt, Memory* memory, size_t bytes);
   std::optional<size_t> free_bytes(const Device& device);
   bool is_worth_a_wait(Device& device, size_t bytes);
-  bool could_fit(Device& device, size_t bytes);
+  size_t shortfall(Device& device, size_t bytes);
+  bool could_fit(Device& device, size_t bytes) { return shortfall(device, bytes) == 0; }
 
   const Settings& settings_;
   Ordering& ordering_;

@@ -11,14 +11,31 @@
 
 namespace gpumem {
 
+// What every memory has in common.
+inline Bounds bounds_for(const Settings& settings) {
+  const bool waits = settings.free_mode == FreeMode::kAuto || settings.free_mode == FreeMode::kSync;
+  return {.like_plain = waits && !settings.max_cached && !settings.use_vmm && !settings.use_async,
+          .earning_time = settings.idle_release ? FenceClock::stamp_at(*settings.idle_release +
+                                                                       std::chrono::milliseconds(1))
+                                                : kEndOfTime};
+}
+
+inline Bounds bounds_for(const Settings& settings, const DeviceProperties& card) {
+  Bounds bounds = bounds_for(settings);
+  if (settings.limit)
+    bounds.limit = std::min(settings.limit->of(card.total_bytes), card.total_bytes);
+  if (settings.max_cached)
+    bounds.max_cached = std::min(settings.max_cached->of(card.total_bytes), card.total_bytes);
+  return bounds;
+}
+
 // The device's memory, and the pools that all its contexts share. Never deleted. mutex_ guards the
 // program's own pools; the rest is thread-safe by itself.
 class Device : public Memory {
  public:
   Device(const DeviceProperties& card, const Settings& settings, BlockTable& table,
          const Ordering& ordering)
-      : Memory(card.ordinal, card.total_bytes, bytes_of(settings.limit, card),
-               bytes_of(settings.max_cached, card)),
+      : Memory(card.ordinal, card.total_bytes, bounds_for(settings, card)),
         properties(card),
         arena(*this, table, ordering.skipped_waits),
         forwarded_async(kDeviceMemory, *this, table, nullptr, settings.forwards_all()) {
@@ -71,12 +88,6 @@ class Device : public Memory {
   Relaxed<Time::rep> next_trim;
 
  private:
-  static std::optional<size_t> bytes_of(const std::optional<Amount>& amount,
-                                        const DeviceProperties& card) {
-    if (!amount) return std::nullopt;
-    return std::min(amount->of(card.total_bytes), card.total_bytes);
-  }
-
   std::atomic<CUmemoryPool> default_pool_{nullptr};
   Mutex<Rank::kLeaf> mutex_;
   std::set<CUmemoryPool> own_pools_ GUARDED_BY(mutex_);

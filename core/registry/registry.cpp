@@ -1,8 +1,7 @@
 #include "core/registry/registry.h"
 
-#include <unistd.h>
-
 #include "core/driver/support.h"
+#include "core/os/limits.h"
 #include "core/os/output.h"
 #include "core/settings/parser.h"
 
@@ -17,20 +16,26 @@ T* find_first(const StableList<T>& list, auto matches) {
   return nullptr;
 }
 
+Bounds bounds_for_host(const Settings& settings) {
+  Bounds bounds = bounds_for(settings);
+  bounds.container = container_memory_bytes();
+  return bounds;
+}
+
 }  // namespace
 
 Registry::Registry(const Settings& settings, Ordering& ordering,
                    std::function<void(Context&)> on_context)
-    : pinned(kPinnedHost, static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * getpagesize()),
+    : pinned(kPinnedHost, host_memory_bytes(), bounds_for_host(settings)),
       settings_(settings),
       ordering_(ordering),
-      on_context_(std::move(on_context)) {
-  pthread_key_create(&thread_key_, [](void* self) {
-    LaunchGate::give_up_flag();
-    static_cast<Registry*>(self)->streams.thread_ended();
-    static_cast<Registry*>(self)->ordering_.captures.thread_ended();
-  });
-}
+      on_context_(std::move(on_context)),
+      on_thread_end_([this] {
+        const OwnSystemCalls own_calls;
+        LaunchGate::give_up_flag();
+        streams.thread_ended();
+        ordering_.captures.thread_ended();
+      }) {}
 
 Device* Registry::device(CUdevice ordinal) {
   if (ordinal < 0 || ordinal >= kMostDevices) return nullptr;
@@ -118,6 +123,7 @@ void Registry::context_gone(Context& context) {
     if (stream.context == &context) stream.timeline()->forget_events();
   }
   streams.context_gone(context);
+  events.forget_all();
   ordering_.captures.context_gone(context.handle());
   for (Context* other : contexts()) {
     other->set_peer(context, false);
@@ -139,6 +145,7 @@ Context* Registry::context_of(CUstream stream) {
 }
 
 StreamHeap* Registry::heap_of(CUstream stream) {
+  if (!events.is_started()) events.start();
   if (StreamHeap* heap = existing_heap(stream)) return heap;
   Context* context = context_of(stream);
   if (context == nullptr) return nullptr;

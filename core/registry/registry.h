@@ -7,6 +7,8 @@
 #include <functional>
 
 #include "core/driver/scopes.h"
+#include "core/os/thread_end.h"
+#include "core/pools/arena/event_chains.h"
 #include "core/registry/stream_table.h"
 
 namespace gpumem {
@@ -66,13 +68,14 @@ class Registry {
 
   // Has the calling thread's stream, capture and flag at the launch gate given up when it ends.
   void watch_thread_end(bool watch = true) const {
-    pthread_setspecific(thread_key_, watch ? this : nullptr);
+    pthread_setspecific(thread_end_key(), watch ? &on_thread_end_ : nullptr);
   }
 
   void check_invariants();
 
   BlockTable table;
   StreamTable streams;
+  EventChains events;
   Memory pinned;
 
  private:
@@ -83,7 +86,7 @@ class Registry {
   const Settings& settings_;
   Ordering& ordering_;
   const std::function<void(Context&)> on_context_;
-  pthread_key_t thread_key_{};
+  const std::function<void()> on_thread_end_;
   StableList<Device> devices_;
   StableList<Context> contexts_;
   std::array<std::atomic<Device*>, kMostDevices> by_ordinal_{};

@@ -1,6 +1,34 @@
 #include "core/registry/stream_table.h"
 
+#include "core/driver/scopes.h"
+
 namespace gpumem {
+namespace {
+
+// 0 if the driver cannot say.
+unsigned long long own_stream_id(const Context& context) {
+  const ContextScope scope(context.handle());
+  unsigned long long id = 0;
+  return driver.cuStreamGetId != nullptr &&
+                 driver.cuStreamGetId(CU_STREAM_PER_THREAD, &id) == CUDA_SUCCESS
+             ? id
+             : 0;
+}
+
+// Without a fence, what an ended thread has freed could come back only when its context is idle.
+// The driver may have ended the stream already, and a fence on a new one would cover nothing.
+void fence_own_stream(Context& context, StreamHeap& heap) {
+  if (heap.all_retired() || heap.thread_stream_id == 0) return;
+  {
+    const Gate::Pass alive(context.lifetime());
+    if (!alive || own_stream_id(context) != heap.thread_stream_id) return;
+  }
+  const ContextScope scope(context.handle());
+  Stamp stamp = 0;
+  if (!is_capturing(CU_STREAM_PER_THREAD)) heap.record_fence(CU_STREAM_PER_THREAD, stamp);
+}
+
+}  // namespace
 
 StreamHeap* StreamTable::find(CUstream stream) {
   if (StreamHeap* heap = cached(stream)) return heap;
@@ -19,11 +47,8 @@ StreamHeap& StreamTable::find_or_open(CUstream stream, Context& context) {
   const Lock lock(mutex_);
   if (stream == CU_STREAM_PER_THREAD) {
     StreamHeap*& heap = by_thread_[std::this_thread::get_id()][&context];
-    if (heap == nullptr) {
-      heap = &open(context);
-      // Threads come and go, and nothing else may show that their frees have ended.
-      if (!closed_[&context].empty()) heap->fence_first_frees();
-    }
+    if (heap == nullptr) heap = &open(context);
+    heap->thread_stream_id = own_stream_id(context);
     last_thread_stream = {&context, heap};
     return *heap;
   }
@@ -56,10 +81,17 @@ void StreamTable::context_gone(Context& context) {
 
 void StreamTable::thread_ended() {
   last_thread_stream = {};
-  const Lock lock(mutex_);
-  const auto entry = by_thread_.extract(std::this_thread::get_id());
-  if (entry.empty()) return;
-  for (const auto& [context, heap] : entry.mapped()) closed_[context].push_back(heap);
+  std::map<Context*, StreamHeap*> heaps;
+  {
+    const Lock lock(mutex_);
+    if (auto entry = by_thread_.extract(std::this_thread::get_id()))
+      heaps = std::move(entry.mapped());
+  }
+  for (const auto& [context, heap] : heaps) {
+    fence_own_stream(*context, *heap);
+    const Lock lock(mutex_);
+    closed_[context].push_back(heap);
+  }
 }
 
 // A closed heap whose frees are all retired goes to the new stream, idle bytes and all.
@@ -79,7 +111,7 @@ StreamHeap& StreamTable::open(Context& context) {
   if (found != closed.end()) {
     StreamHeap& heap = **found;
     closed.erase(found);
-    heap.ordered = 0;
+    heap.start_afresh();
     return heap;
   }
   return context.device.arena.add_stream(context);

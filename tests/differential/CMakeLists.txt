@@ -24,4 +24,8 @@ foreach(devices 1 2)
            COMMAND env GPUSIM_DEVICES=${devices} $<TARGET_FILE:differential> --driver $<TARGET_FILE:sim>
                    --seed ${devices}000 --steps 400 --seconds 10 --shrink-seconds 20)
 endforeach()
+add_test(NAME differential_memory
+         COMMAND differential --driver $<TARGET_FILE:sim> --memory --steps 200 --programs 100
+                 --seconds 10 --shrink-seconds 20)
+gpu_test(differential_memory $<TARGET_FILE:differential> --memory --steps 300 --seconds 60)
 gpu_test(differential $<TARGET_FILE:differential> --seconds 60)

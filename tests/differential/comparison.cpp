@@ -1,11 +1,30 @@
 #include "tests/differential/comparison.h"
 
 #include <algorithm>
+#include <optional>
+
+#include "core/base/units.h"
 
 namespace gpumem::differential {
 namespace {
 
 constexpr const char* kIllegalAddress = ":700";
+constexpr long long kSlack = 64 * kMiB;
+
+std::optional<long long> figure(const std::string& word, const std::string& name) {
+  if (!word.starts_with(name + "=")) return std::nullopt;
+  return std::stoll(word.substr(name.size() + 1));
+}
+
+// Empty unless both words are the same peak.
+std::optional<bool> is_within_bound(const std::string& expected, const std::string& actual) {
+  for (const char* peak : {kCardPeak, kPinnedPeak}) {
+    const auto plain = figure(expected, peak);
+    const auto held = figure(actual, peak);
+    if (plain && held) return *held <= *plain + *plain / 4 + kSlack;
+  }
+  return std::nullopt;
+}
 
 bool is_value(const std::string& word) { return word.find('=') != std::string::npos; }
 
@@ -17,9 +36,11 @@ bool is_failed_call(const std::string& word) {
   return word.starts_with("cu") && !word.ends_with(":0");
 }
 
-// Where plain CUDA did not wait or flush, a program cannot rely on it, and sooner is a race.
+// A program cannot rely on what plain CUDA did not do: wait, flush, or get its free memory back.
 bool promises_nothing(const std::string& expected, const std::string& actual) {
-  return (expected == "printf=missing" || expected == "waited=no") && is_value(actual);
+  return (expected == "printf=missing" || expected == "waited=no" ||
+          expected == "free_as_before=no") &&
+         is_value(actual);
 }
 
 // Numbers change as a program shrinks, and words such as "missing" do not.
@@ -41,10 +62,21 @@ bool ended_early(const Transcript& transcript) {
   return !transcript.empty() && is_early_end(transcript.back());
 }
 
+size_t room_for(const Transcript& reference) {
+  long long peak = 0;
+  for (const std::string& line : reference) {
+    for (const std::string& word : words_of(line))
+      peak = std::max(peak, figure(word, kCardPeak).value_or(0));
+  }
+  return peak + kSlack;
+}
+
 std::vector<Difference> compare(const Program& program, const Transcript& reference,
                                 const Transcript& subject) {
   std::vector<Difference> differences;
   bool has_fault = false;
+  // Only the subject takes the rest of the card, so then the peaks there say nothing.
+  const bool is_crowded = !program.empty() && program.front().kind == "crowd";
   for (size_t step = 0; step < std::min(reference.size(), subject.size()); ++step) {
     if (is_early_end(reference[step])) break;
     const std::string name = step < program.size() ? program[step].kind : "exit";
@@ -55,8 +87,12 @@ std::vector<Difference> compare(const Program& program, const Transcript& refere
     const std::vector<std::string> actual = words_of(subject[step]);
     for (size_t i = 0; i < std::min(expected.size(), actual.size()); ++i) {
       if (expected[i] == actual[i] || promises_nothing(expected[i], actual[i])) continue;
+      if (is_crowded && figure(expected[i], kCardPeak) && figure(actual[i], kCardPeak)) continue;
+      const std::optional<bool> within_bound = is_within_bound(expected[i], actual[i]);
+      if (within_bound == true) continue;
       differences.push_back(
           {step, kind_of(name, expected[i], actual[i]), reference[step], subject[step]});
+      if (within_bound.has_value()) return differences;  // Later steps would note the same peak.
       const bool same_state = (is_value(expected[i]) && is_value(actual[i])) ||
                               (is_failed_call(expected[i]) && is_failed_call(actual[i]));
       if (same_state) continue;

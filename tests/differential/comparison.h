@@ -18,6 +18,10 @@ inline constexpr const char* kBlocked = "blocked_by_gate";
 inline constexpr const char* kHung = "hung";
 inline constexpr const char* kDied = "died";  // And then ":STATUS".
 
+// Notes of the most bytes held so far, which need only be within a bound.
+inline constexpr const char* kCardPeak = "card_peak";
+inline constexpr const char* kPinnedPeak = "pinned_peak";
+
 struct Difference {
   size_t step = 0;   // The program's length stands for its exit.
   std::string kind;  // Such as "free: cuMemFree:700 -> cuMemFree:0". It holds no values.
@@ -26,6 +30,9 @@ struct Difference {
 };
 
 bool ended_early(const Transcript& transcript);
+
+// The room on the card in which gpumem must run what plain CUDA ran.
+size_t room_for(const Transcript& reference);
 
 // Goes on past a difference for as long as both runs are still in the same state. Nothing is
 // compared from where the reference ended early.

@@ -22,6 +22,13 @@ void Driver::open(const std::string& path) {
     simulator = reinterpret_cast<decltype(&gpusim_controls)>(controls)();
 }
 
+void Driver::start_meter() {
+  CUcontext primary = nullptr;
+  if (DevicePrimaryCtxRetain(&primary, 0) != CUDA_SUCCESS)
+    throw std::runtime_error("cannot make a context");
+  meter.emplace(*this);
+}
+
 FILE* Driver::divert_output() {
   FILE* real = fdopen(dup(STDOUT_FILENO), "w");
   output_ = memfd_create("stdout", 0);

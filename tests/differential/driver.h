@@ -3,9 +3,11 @@
 
 #include <atomic>
 #include <cstdio>
+#include <optional>
 #include <string>
 
 #include "tools/client/cuda_api.h"
+#include "tools/client/meter.h"
 #include "tools/sim/control.h"
 
 namespace gpumem::differential {
@@ -20,8 +22,14 @@ class Driver : public CudaApi {
   int devices = 0;
   const GpusimControls* simulator = nullptr;
 
+  std::optional<Meter> meter;  // Set when memory is compared.
+  size_t room = 0;             // What a crowd step leaves of the card. 0 leaves all.
+
   // Throws std::runtime_error if there is no such driver, or it has no device.
   void open(const std::string& path);
+
+  // Starts the meter, with the primary context already on the card. Throws as open() does.
+  void start_meter();
 
   // Diverts stdout, where the driver puts what kernels print. Returns the real one.
   FILE* divert_output();

@@ -52,8 +52,7 @@ Program read_case(const std::string& path) {
 }
 
 void print_transcript(const Plan& plan) {
-  const Program program =
-      plan.only ? *plan.only : generate(plan.seed, plan.steps, describe(plan.subject));
+  const Program program = program_for(plan, plan.seed, describe(plan.subject));
   const Run result = run(plan.subject, program);
   for (size_t i = 0; i < result.transcript.size(); ++i) {
     std::cout << (i < program.size() ? to_text(program[i]) : "") << "  # " << result.transcript[i]
@@ -69,6 +68,7 @@ int run_command(int count, char** words) {
   std::string folder;
   std::string child_task;
   bool show = false;
+  bool memory = false;
   CLI::App app("Runs generated CUDA programs with and without gpumem, and compares them.");
   app.option_defaults()->always_capture_default();
   app.add_option("--library", plan.subject.library, "The library to preload, or none");
@@ -84,6 +84,9 @@ int run_command(int count, char** words) {
   app.add_option("--save", folder, "A folder for the cases");
   app.add_option("--case", case_file, "Run this case alone")->check(CLI::ExistingFile);
   app.add_flag("--show", show, "Print one program and what each step saw; compare nothing");
+  app.add_flag("--memory", memory,
+               "Run loops, and compare memory too; needs an idle card, and one job");
+  app.add_option("--room", plan.subject.room)->group("");
   app.add_option("--child", child_task)->group("");
   try {
     app.parse(count, words);
@@ -92,6 +95,7 @@ int run_command(int count, char** words) {
   }
   if (plan.subject.library == "none") plan.subject.library.clear();
   if (plan.reference.driver.empty()) plan.reference.driver = plan.subject.driver;
+  if (memory) plan.compare_memory();
   if (!child_task.empty()) serve_as_child(child_task, plan.subject);
   const std::string simulator = beside_program("../../sim/libcuda.so.1");
   if (plan.reference.driver == plan.subject.driver && std::filesystem::exists(simulator))

@@ -14,11 +14,15 @@ bool is_among(const std::string& word, const Choices& choices) {
   return std::find(choices.begin(), choices.end(), word) != choices.end();
 }
 
+bool is_operand(const std::string& word, const Choices& choices) {
+  return is_among(word, choices) || (choices == kSizes && is_among(word, kMoreSizes));
+}
+
 bool is_well_formed(const Step& step) {
   const StepKind* kind = find_kind(step.kind);
   return kind != nullptr && is_among(step.thread, kThreads) && is_among(step.context, kContexts) &&
          std::equal(step.operands.begin(), step.operands.end(), kind->operands.begin(),
-                    kind->operands.end(), is_among);
+                    kind->operands.end(), is_operand);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <iostream>
 #include <sstream>
 
+#include "core/base/units.h"
 #include "tests/differential/interpreter.h"
 #include "tools/cli/child.h"
 #include "tools/cli/scratch.h"
@@ -25,6 +26,12 @@ Run run_task(const char* task, const Side& side, const std::string& input) {
                        {"--library", side.library.empty() ? "none" : side.library});
   // Loading a kernel lazily would wait for the device, and hide a wait that is missing.
   child.variables = {{"LD_PRELOAD", side.library}, {"CUDA_MODULE_LOADING", "EAGER"}};
+  if (side.measures_memory) {
+    child.command.insert(child.command.end(), {"--memory", "--room", std::to_string(side.room)});
+    // Plain CUDA must not run out.
+    if (std::getenv("GPUSIM_MEMORY") == nullptr)
+      child.variables.emplace("GPUSIM_MEMORY", std::to_string(64 * kGiB));
+  }
   child.input = folder / "program";
   child.output = folder / "transcript";
   child.errors = folder / "errors";
@@ -67,6 +74,8 @@ void serve_as_child(const std::string& task, const Side& side) {
     throw std::runtime_error("cannot preload " + side.library);
   Driver driver;
   driver.open(side.driver);
+  driver.room = side.room;
+  if (side.measures_memory) driver.start_meter();
   if (task == "run") interpret(parse_program(text_of(std::move(std::cin))), driver);
   std::cout << driver.devices << " " << (driver.simulator == nullptr) << std::endl;
   std::exit(0);

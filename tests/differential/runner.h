@@ -12,6 +12,8 @@ namespace gpumem::differential {
 struct Side {
   std::string driver;
   std::string library;  // To preload, if not empty.
+  bool measures_memory = false;
+  size_t room = 0;  // See Driver.
 };
 
 struct Run {

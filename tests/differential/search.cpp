@@ -6,6 +6,7 @@
 #include <iostream>
 #include <mutex>
 
+#include "tests/differential/loops.h"
 #include "tests/differential/shrinker.h"
 
 namespace gpumem::differential {
@@ -43,11 +44,20 @@ Program steps_up_to(const Program& program, const Transcript& reference, size_t 
   return kept;
 }
 
+// When memory is compared, the reference's peak decides the subject's room.
+Run run_subject(const Plan& plan, const Program& program, const Transcript& reference) {
+  Side side = plan.subject;
+  side.room = room_for(reference);
+  return run(side, program);
+}
+
 // Runs both sides, and makes this the finding's case if it shows the same kind of difference.
 bool shows(const Plan& plan, const Program& program, Finding& finding) {
-  auto running = std::async(std::launch::async, run, plan.subject, program);
+  std::future<Run> running;
+  if (!plan.subject.measures_memory)
+    running = std::async(std::launch::async, run, plan.subject, program);
   const Transcript reference = run(plan.reference, program).transcript;
-  const Run subject = running.get();
+  const Run subject = running.valid() ? running.get() : run_subject(plan, program, reference);
   for (const Difference& difference : compare(program, reference, subject.transcript)) {
     if (difference.kind != finding.difference.kind) continue;
     finding.program = steps_up_to(program, reference, difference.step);
@@ -95,9 +105,9 @@ class Search {
   }
 
   void try_seed(uint64_t seed) {
-    const Program program = plan_.only ? *plan_.only : generate(seed, plan_.steps, machine_);
+    const Program program = program_for(plan_, seed, machine_);
     const Transcript reference = run(plan_.reference, program).transcript;
-    const Run subject = run(plan_.subject, program);
+    const Run subject = run_subject(plan_, program, reference);
     const std::lock_guard lock(mutex_);
     ++results_.programs;
     for (size_t i = 0; i < std::min(program.size(), reference.size()); ++i) {
@@ -136,10 +146,17 @@ class Search {
 
   // Whether the reference gives the same answer each time. If not, the case has a race.
   bool is_steady(const Finding& finding) const {
+    // A peak varies a little, so it need only be near.
+    const auto is_expected = [&](const std::string& line) {
+      const std::string& expected = finding.difference.expected;
+      return line == expected ||
+             (plan_.reference.measures_memory && compare({}, {expected}, {line}).empty() &&
+              compare({}, {line}, {expected}).empty());
+    };
     for (int tries = 0; tries < 2; ++tries) {
       const Transcript again = run(plan_.reference, finding.program).transcript;
-      if (std::find(again.begin() + std::min(again.size(), finding.program.size() - 1), again.end(),
-                    finding.difference.expected) == again.end())
+      if (std::none_of(again.begin() + std::min(again.size(), finding.program.size() - 1),
+                       again.end(), is_expected))
         return false;
     }
     return true;
@@ -162,6 +179,12 @@ class Search {
 };
 
 }  // namespace
+
+Program program_for(const Plan& plan, uint64_t seed, const Machine& machine) {
+  if (plan.only) return *plan.only;
+  return plan.subject.measures_memory ? generate_loops(seed, plan.steps)
+                                      : generate(seed, plan.steps, machine);
+}
 
 Results search(const Plan& plan) { return Search(plan).finish(); }
 

@@ -21,6 +21,12 @@ struct Plan {
   // A quick driver to shrink cases on first, where they show on it too.
   std::string simulator;
   std::optional<Program> only;  // In place of generated programs.
+
+  // Runs loops, and compares memory too. One process runs at a time, to have the card to itself.
+  void compare_memory() {
+    reference.measures_memory = subject.measures_memory = true;
+    jobs = 1;
+  }
 };
 
 struct Finding {
@@ -42,6 +48,7 @@ struct Results {
   std::map<std::string, uint64_t> early_ends;
 };
 
+Program program_for(const Plan& plan, uint64_t seed, const Machine& machine);
 Results search(const Plan& plan);
 
 }  // namespace gpumem::differential

@@ -74,7 +74,8 @@ TEST(Search, TakesEveryKindOfStepAndFindsNothingBetweenPlainRuns) {
   for (const auto& [kind, finding] : results.findings) ADD_FAILURE() << kind;
   for (const auto& [where, seed] : results.early_ends) ADD_FAILURE() << where << ", seed " << seed;
   for (const StepKind& kind : step_kinds()) {
-    EXPECT_EQ(results.steps_taken.contains(kind.name), kind.feature != Feature::kGraphs)
+    EXPECT_EQ(results.steps_taken.contains(kind.name),
+              kind.feature != Feature::kGraphs && kind.feature != Feature::kUsage)
         << kind.name;
   }
 }
@@ -90,6 +91,49 @@ TEST(Search, FindsAndShrinksAFreeThatDoesNotWait) {
   plan.only = parse_program(to_text(finding.program));
   EXPECT_EQ(search_with("GPUMEM_FREE", "deferred", plan).findings.size(), 1U);
   EXPECT_TRUE(search(plan).findings.empty());
+}
+
+TEST(Comparison, HoldsPeaksToAQuarterMoreAnd64MiB) {
+  for (const std::string peak : {kCardPeak, kPinnedPeak}) {
+    const auto run_with = [&](size_t bytes) {
+      return Transcript(2, peak + "=" + std::to_string(bytes));
+    };
+    EXPECT_EQ(kinds_of(run_with(400 << 20), run_with(564 << 20)).size(), 0U);
+    EXPECT_EQ(kinds_of(run_with(400 << 20), run_with((564 << 20) + 1)).size(), 1U);
+  }
+  EXPECT_EQ(kinds_of({"free_as_before=yes"}, {"free_as_before=no"}).size(), 1U);
+  EXPECT_EQ(kinds_of({"free_as_before=no"}, {"free_as_before=yes"}).size(), 0U);
+}
+
+TEST(Memory, PlainRunsAgreeAndTakeEveryUsageStep) {
+  Plan plan = simulated_plan(10);
+  plan.subject = plan.reference;
+  plan.compare_memory();
+  const Results results = search(plan);
+  for (const auto& [kind, finding] : results.findings) ADD_FAILURE() << kind;
+  for (const auto& [where, seed] : results.early_ends) ADD_FAILURE() << where << ", seed " << seed;
+  for (const StepKind& kind : usage_steps()) EXPECT_TRUE(results.steps_taken.contains(kind.name));
+}
+
+TEST(Memory, FindsACacheThatHoldsTooMuch) {
+  Plan plan = simulated_plan(1);
+  plan.compare_memory();
+  plan.only = parse_program(
+      "t0 c0 malloc b0 160000000\nt0 c0 free b0\nt0 c0 malloc b0 268435456\nt0 c0 free b0\n"
+      "t0 c0 malloc b0 420000000");
+  Results results = search_with("GPUMEM_MAX_CACHED", "2G", plan);
+  EXPECT_TRUE(results.findings["malloc: card_peak -> card_peak"].confirmed);
+}
+
+TEST(Memory, ACrowdedCardHasOnlyTheRoomThatItWasGiven) {
+  Side side = simulated_plan(1).reference;
+  side.measures_memory = true;
+  side.room = 128 << 20;
+  const Program program =
+      parse_program("t0 c0 crowd\nt0 c0 malloc b0 134217728\nt0 c0 malloc b1 8");
+  const Transcript seen = run(side, program).transcript;
+  EXPECT_EQ(words_of(seen.at(1)).at(0), "cuMemAlloc:0");
+  EXPECT_EQ(words_of(seen.at(2)).at(0), "cuMemAlloc:2");
 }
 
 TEST(Search, RefusesALibraryThatIsNotThere) {

@@ -22,6 +22,12 @@ inline const Choices kBlocks{"b0", "b1", "b2", "b3", "b4", "b5", "b6", "b7"};
 inline const Choices kSmallSizes{"8", "500", "4096", "50000", "1048576", "1048580", "3000000"};
 inline const Choices kSizes{"8",       "500",     "4096",    "50000",    "1048576",
                             "1048580", "2097152", "3000000", "20971520", "70000000"};
+// Programs that compare memory may use these too, wherever a step takes one of kSizes.
+inline const Choices kMoreSizes{"270000",    "691200",    "9000000",   "45000000",
+                                "100000000", "115000000", "134217728", "160000000",
+                                "268435456", "300000000", "420000000"};
+inline const Choices kBatches{"g0", "g1"};
+inline const Choices kCounts{"1", "3", "40", "700"};
 inline const Choices kDelays{"0ms", "0ms", "0ms", "5ms"};
 
 // A program uses only some of these. One that used all would never show what gpumem does when
@@ -48,7 +54,8 @@ enum class Feature {
   kContextChanges,
   kResets,
   kPeers,
-  kCount
+  kCount,
+  kUsage  // Only in the programs of loops.h.
 };
 
 struct StepKind {
@@ -63,11 +70,13 @@ std::vector<StepKind> memory_steps();
 std::vector<StepKind> work_steps();
 std::vector<StepKind> order_steps();
 std::vector<StepKind> lifetime_steps();
+std::vector<StepKind> usage_steps();
 
 inline const std::vector<StepKind>& step_kinds() {
   static const std::vector<StepKind> all = [] {
     std::vector<StepKind> kinds;
-    for (const auto& more : {memory_steps(), work_steps(), order_steps(), lifetime_steps()})
+    for (const auto& more :
+         {memory_steps(), work_steps(), order_steps(), lifetime_steps(), usage_steps()})
       kinds.insert(kinds.end(), more.begin(), more.end());
     return kinds;
   }();

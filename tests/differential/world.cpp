@@ -1,5 +1,6 @@
 #include "tests/differential/world.h"
 
+#include "tests/differential/comparison.h"
 #include "tests/differential/steps.h"
 
 namespace gpumem::differential {
@@ -13,6 +14,10 @@ std::optional<Skip> World::take(const Step& step) {
     enter_context();
     began_ = Clock::now();
     find_kind(step.kind)->run(*this, step.operands);
+    if (driver_ != nullptr && driver_->meter) {
+      note(kCardPeak, driver_->meter->card_peak());
+      note(kPinnedPeak, driver_->meter->pinned_peak());
+    }
     return std::nullopt;
   } catch (const Skip& skip) {
     return skip;
@@ -49,6 +54,7 @@ void World::forget_context() {
   std::erase_if(events, [&](const auto& entry) { return entry.second.context == name; });
   std::erase_if(unflushed, [&](const auto& entry) { return entry.second.context == name; });
   if (graph && graph->context == name) graph.reset();
+  if (name == "c0") batches.clear();
   const int retains = context().retains;
   context() = {};
   context().retains = retains;

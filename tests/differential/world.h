@@ -79,6 +79,12 @@ struct Block {
   CUdeviceptr last_word() const { return address + (bytes - sizeof(int)) / stride() * stride(); }
 };
 
+// Blocks of one size in c0, which no work uses.
+struct Batch {
+  bool pinned = false;
+  std::vector<CUdeviceptr> addresses;
+};
+
 struct Graph {
   std::string thread;
   std::string context;
@@ -132,6 +138,7 @@ class World {
     require(fault.none() || fault_is_reported);
     if (driver_ == nullptr) return true;
     const CUresult result = function(*driver_);
+    if (driver_->meter) driver_->meter->sample();
     notes_ += std::string(" ") + name + ":" + std::to_string(result);
     return result == CUDA_SUCCESS;
   }
@@ -167,6 +174,8 @@ class World {
   std::map<std::string, Context> contexts;
   std::map<std::string, Event> events;
   std::map<std::string, Block> blocks;
+  std::map<std::string, Batch> batches;
+  std::optional<size_t> last_free_bytes;
   std::map<int, Pools> pools;         // By device.
   std::optional<Graph> capture;       // Still open.
   std::optional<Graph> graph;         // The last one captured.

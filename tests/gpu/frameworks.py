@@ -4,6 +4,7 @@ python3 frameworks.py LIBGPUMEM_SO    runs every case whose library is installed
 python3 frameworks.py --case NAME     prints one case's result
 """
 
+import ctypes
 import importlib.util
 import json
 import os
@@ -117,6 +118,51 @@ def numba_kernel():
     return int(values.copy_to_host().sum())
 
 
+def used_on_cards():
+    """By NVML, since CUDA's own figure counts gpumem's idle bytes as free."""
+    nvml = ctypes.CDLL("libnvidia-ml.so.1")
+    count, card, memory = ctypes.c_uint(), ctypes.c_void_p(), (ctypes.c_ulonglong * 3)()
+    assert nvml.nvmlInit_v2() == 0 and nvml.nvmlDeviceGetCount_v2(ctypes.byref(count)) == 0
+    used = 0
+    for index in range(count.value):
+        assert nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(card)) == 0
+        assert nvml.nvmlDeviceGetMemoryInfo(card, memory) == 0
+        used += memory[2]
+    return used
+
+
+def fill_and_empty(allocate, empty_pool):
+    """Fails unless the card gets all but 64 MiB back each time that the pool is emptied."""
+    allocate(1)
+    empty_pool()
+    before = used_on_cards()
+    for turn in range(6):
+        blocks = [allocate(mib << 20) for mib in [512, 256] + [30] * 8 + [1] * 100]
+        assert used_on_cards() - before >= 1000 << 20, "the blocks are not on the card"
+        del blocks
+        empty_pool()
+        kept = used_on_cards() - before
+        assert kept <= 64 << 20, f"{kept >> 20} MiB stayed after round {turn + 1}"
+    return "given up"
+
+
+def torch_empty_cache():
+    import torch
+
+    return fill_and_empty(
+        lambda size: torch.empty(size, dtype=torch.uint8, device="cuda"), torch.cuda.empty_cache
+    )
+
+
+def cupy_free_all_blocks():
+    import cupy
+
+    return fill_and_empty(
+        lambda size: cupy.empty(size, dtype=cupy.uint8),
+        cupy.get_default_memory_pool().free_all_blocks,
+    )
+
+
 # name: (library, function, variables, whether its own pool is off so that gpumem's must hit)
 CASES = {
     "torch": ("torch", train, {}, False),
@@ -140,7 +186,11 @@ CASES = {
         False,  # It names its pool, so gpumem only counts.
     ),
     "numba": ("numba", numba_kernel, {}, False),
+    "torch_empty_cache": ("torch", torch_empty_cache, {}, False),
+    "cupy_free_all": ("cupy", cupy_free_all_blocks, {}, False),
 }
+# These measure the card, so nothing else runs beside them.
+ALONE = ("torch_empty_cache", "cupy_free_all")
 
 
 def result_of(name, variables):
@@ -157,6 +207,8 @@ def check(name, library):
         return "skipped"
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
         plain = pool.submit(result_of, name, {})
+        if name in ALONE:
+            plain.result()
         pooled = result_of(name, {"LD_PRELOAD": library, "GPUMEM_REPORT": f"{folder}/%p.json"})
         totals = []
         for report in os.scandir(folder):
@@ -174,8 +226,11 @@ def check(name, library):
 
 
 def main(library):
+    library = os.path.abspath(library)
+    together = [name for name in CASES if name not in ALONE]
     with ThreadPoolExecutor(6) as pool:
-        verdicts = list(pool.map(lambda name: check(name, os.path.abspath(library)), CASES))
+        verdicts = list(pool.map(lambda name: check(name, library), together))
+    verdicts += [check(name, library) for name in ALONE]
     print(", ".join(f"{verdicts.count(word)} {word}" for word in ("passed", "failed", "skipped")))
     if "failed" in verdicts:
         return 1

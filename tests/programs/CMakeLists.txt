@@ -24,6 +24,8 @@ target_compile_options(with_header PRIVATE -std=c99 -pedantic -g)
 test_program(profiler library profiler.cpp)
 test_program(awkward program awkward.cpp sim)
 target_compile_options(awkward PRIVATE -g -O0)
+test_program(in_container program in_container.cpp sim -rdynamic)
+target_compile_options(in_container PRIVATE -U_FORTIFY_SOURCE)  # It defines open().
 test_program(in_constructor library in_constructor.cpp)
 test_program(demanding program demanding.cpp sim Threads::Threads)
 target_compile_options(demanding PRIVATE -g -O0)
@@ -52,3 +54,11 @@ test_program(unknown_function program unknown_function.cpp sim)
 test_program(loader_state program loader_state.cpp sim Threads::Threads -rdynamic)
 test_program(dlsym_preload library dlsym_preload.cpp)
 test_program(with_ucx program with_ucx.cpp sim)
+
+# For tests/scenarios/earned_cache_test.cpp: PyTorch's pool, and the runtime that it calls.
+foreach(name c10_cuda stand_in_cudart)
+  test_program(${name} library allocating_library.cpp)
+  target_compile_options(${name} PRIVATE -fno-optimize-sibling-calls)  # Keeps it on the stack.
+endforeach()
+set_target_properties(stand_in_cudart PROPERTIES
+  OUTPUT_NAME cudart LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/stand_in)

@@ -166,7 +166,7 @@ TEST(Caching, IdleReleaseNeverStallsABusyContext) {
 
 TEST(Caching, PinnedCacheHasItsOwnBound) {
   NEEDS_SIMULATOR();
-  const Outcome outcome = scenario({}, [] {
+  const Outcome outcome = scenario({"GPUMEM_MAX_CACHED=1M"}, [] {
     for (unsigned flags = 0; flags < 8; ++flags) OK(cu.MemFreeHost(pinned_block(32 * kMiB, flags)));
   });
   EXPECT_EQ(outcome.number("/pinned/held_bytes"), 128 * kMiB);

@@ -53,7 +53,7 @@ TEST(Lookup, OtherVersionsAndNamesGetNoHook) {
   bare_scenario({}, [] {
     load_driver();
     REQUIRE(is_gpumems(cu.find("cuMemAlloc", 13000)));
-    for (void* other : {cu.find("cuMemAlloc", 2000), cu.find("cuEventDestroy", 13000),
+    for (void* other : {cu.find("cuMemAlloc", 2000), cu.find("cuDeviceGetCount", 13000),
                         dlsym(cu.library, "cuMemAlloc")}) {
       REQUIRE(other != nullptr && !is_gpumems(other));
     }

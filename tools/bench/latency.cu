@@ -16,20 +16,8 @@ namespace {
 using std::chrono::milliseconds;
 
 __global__ void work(char* block, long long duration_ms) {
-  const auto time = [] {
-    long long nanoseconds = 0;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
-    return nanoseconds;
-  };
-  for (const long long end = time() + duration_ms * 1'000'000; duration_ms > 0 && time() < end;) {
-  }
+  busy_for(duration_ms);
   *block = 1;
-}
-
-char* device_block(size_t bytes) {
-  char* block = nullptr;
-  check(cudaMalloc(&block, bytes));
-  return block;
 }
 
 void free_behind_long_kernels(const std::atomic<bool>& done, bool pauses) {

@@ -29,6 +29,22 @@ inline cudaStream_t new_stream() {
   return stream;
 }
 
+inline char* device_block(size_t bytes) {
+  char* block = nullptr;
+  check(cudaMalloc(&block, bytes));
+  return block;
+}
+
+__device__ inline void busy_for(long long duration_ms) {
+  const auto time = [] {
+    long long nanoseconds = 0;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+    return nanoseconds;
+  };
+  for (const long long end = time() + duration_ms * 1'000'000; duration_ms > 0 && time() < end;) {
+  }
+}
+
 // The driver's own figure. gpumem's cudaMemGetInfo counts its caches as free, so go around it.
 inline size_t free_on_card() {
   using Dlsym = void* (*)(void*, const char*);

@@ -65,6 +65,7 @@ def tables(samples: Samples) -> str:
             ("Peak live over peak held", "live", footprint),
             ("Host bytes for each block", "host_bytes", lambda f: number(median(f["host_bytes"]))),
             ("Milliseconds for a step (peak MiB held)", "step_ms", time_and_memory("step_ms")),
+            ("Microseconds for an iteration, or the worst one", "loop_us", plain("loop_us")),
             ("Frame time in milliseconds: p99 / maximum", "p99_ms", plain("p99_ms", "max_ms")),
             (
                 "Launch in ns / first CUDA call in ms / process start in ms",

@@ -83,6 +83,13 @@ class Bench:
                 command = [self.program("bench_latency"), work, str(self.tail_seconds)]
                 yield work, mode, json.loads(self.output(command, variables))
 
+    def loops(self) -> Iterator[Sample]:
+        for group in ("temporaries", "workspace", "queries", "busy_context", "set_up", "retries"):
+            for label, variables in (("plain", {}), ("gpumem", self.gpumem())):
+                text = self.output([self.program("bench_loops"), group], variables)
+                for work, microseconds in json.loads(text).items():
+                    yield work, label, {"loop_us": microseconds}
+
     def frameworks(self) -> Iterator[Sample]:
         script = str(Path(__file__).with_name("frameworks.py"))
         runs: list[tuple[str, str, str, Variables]] = [
@@ -113,10 +120,10 @@ class Bench:
 
 
 def main() -> None:
-    parts = ["calls", "launches", "tails", "frameworks"]
+    parts = ["calls", "launches", "tails", "loops", "frameworks"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
-    parser.add_argument("--rounds", type=int, default=3, help="for calls and launches")
+    parser.add_argument("--rounds", type=int, default=3, help="for calls, launches and loops")
     parser.add_argument("--tail-seconds", type=float, default=3)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--out", type=Path, help="BUILD/bench by default")
@@ -127,7 +134,7 @@ def main() -> None:
 
     samples: Samples = {}
     for part in arguments.only:
-        for index in range(arguments.rounds if part in ("calls", "launches") else 1):
+        for index in range(arguments.rounds if part in ("calls", "launches", "loops") else 1):
             print(f"{part}, round {index + 1}", file=sys.stderr)
             for work, peer, figures in getattr(bench, part)():
                 for name, value in figures.items():

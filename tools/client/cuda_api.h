@@ -30,6 +30,7 @@
   X(DeviceGetDefaultMemPool, 11020)   \
   X(DeviceGetDevResource, 12040)      \
   X(DeviceGetName, 2000)              \
+  X(DeviceGetPCIBusId, 4010)          \
   X(DevicePrimaryCtxGetState, 7000)   \
   X(DevicePrimaryCtxRelease, 11000)   \
   X(DevicePrimaryCtxReset, 11000)     \
@@ -43,6 +44,7 @@
   X(EventElapsedTime, 12080)          \
   X(EventQuery, 2000)                 \
   X(EventRecord, 2000)                \
+  X(EventRecordWithFlags, 11010)      \
   X(EventSynchronize, 2000)           \
   X(GraphDestroy, 10000)              \
   X(GreenCtxCreate, 12040)            \
@@ -54,6 +56,7 @@
   X(IpcGetMemHandle, 4010)            \
   X(LaunchHostFunc, 10000)            \
   X(LaunchKernel, 4000)               \
+  X(MemAddressFree, 10020)            \
   X(MemAddressReserve, 10020)         \
   X(MemAlloc, 3020)                   \
   X(MemAllocAsync, 11020)             \
@@ -105,6 +108,7 @@
   X(StreamDestroy, 4000)              \
   X(StreamEndCapture, 10000)          \
   X(StreamGetCtx, 9020)               \
+  X(StreamGetId, 12000)               \
   X(StreamIsCapturing, 10000)         \
   X(StreamQuery, 2000)                \
   X(StreamSynchronize, 2000)          \

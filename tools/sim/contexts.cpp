@@ -96,6 +96,9 @@ void close_context(CUcontext context) {
     if (allocation.context == context) owned.push_back(address);
   }
   for (const CUdeviceptr address : owned) release_allocation(address);
+  for (Page& page : m.pages) {  // Those that a lost block keeps.
+    if (page.owner.context == context) page.owner.context = nullptr;
+  }
   for (CUcontext other : m.living_contexts()) other->reaches.erase(context);
   const int device = context->device;
   return_memory(device, context->bytes);

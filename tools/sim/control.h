@@ -7,6 +7,7 @@
 //     no_vmm, no_pools                    what the devices support
 //     stream_memory   a thread's first use of its per-thread stream takes device memory
 //     cuda_12_5       as in CUDA 12.5 to 12.8, cuStreamGetCtx refuses a green context's stream
+//     reuse_events    a destroyed event's handle is reused at once, so its misuse goes unnoticed
 //     no_peers        no device can access another
 //
 // Work runs only when something waits for it, or at step(). A comment that begins "Unconfirmed:"
@@ -34,6 +35,9 @@ struct GpusimControls {
   bool (*failure_is_pending)();
   void (*pause_failure)(bool paused);  // Calls on this thread do not count while it is paused.
 
+  // Each call of this function, whose name must stay valid, first sleeps. Other calls go on.
+  void (*slow_down)(const char* function, int milliseconds);
+
   // A kernel of the current context faults.
   void (*fault)();
 
@@ -42,6 +46,11 @@ struct GpusimControls {
 
   uint64_t (*calls)(const char* function);  // By exported name. Null counts all.
   uint64_t (*used_bytes)(int device);
+  uint64_t (*pinned_bytes)();  // This process's, in whole pages.
+  uint64_t (*peak_bytes)(int device);
+  uint64_t (*peak_pinned_bytes)();
+  void (*reset_peaks)();             // To what is held now.
+  uint64_t (*reserved_addresses)();  // By cuMemAddressReserve, in bytes.
   uint64_t (*unfinished_work)();
   uint64_t (*blocked_threads)();
   uint64_t (*events)();

@@ -64,6 +64,7 @@ CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t* /*bytes*/, CUmodule /*m
   SIM_ENTER();
   SIM_REQUIRE(address != nullptr);
   *address = new_addresses(sizeof(int));
+  if (*address == 0) return CUDA_ERROR_OUT_OF_MEMORY;
   Allocation& variable = machine().allocations[*address];
   variable.bytes = sizeof(int);
   if (std::string_view(name) == "managed") variable.kind = Allocation::Kind::kManaged;

@@ -16,6 +16,20 @@ namespace gpusim {
 namespace {
 
 thread_local bool failure_paused = false;
+std::atomic<const char*> slow_function = nullptr;
+std::atomic<int> slow_milliseconds = 0;
+
+void slow_down(const char* function, int milliseconds) {
+  slow_milliseconds = milliseconds;
+  slow_function = function;
+}
+
+std::mutex& mutex_after_delay_of(const char* function) {
+  const char* slow = slow_function;
+  if (slow != nullptr && std::strcmp(slow, function) == 0)
+    std::this_thread::sleep_for(std::chrono::milliseconds(slow_milliseconds));
+  return machine().mutex;
+}
 
 size_t number_from(const char* variable, size_t otherwise) {
   const char* text = std::getenv(variable);
@@ -70,7 +84,27 @@ uint64_t calls(const char* function) {
   return total;
 }
 
-uint64_t used_bytes(int device) { return machine().cards->used[device]; }
+Usage& usage_of(int device) {
+  return device == kHost ? machine().pinned : machine().cards->memory[device];
+}
+
+uint64_t used_bytes(int device) { return usage_of(device).used; }
+uint64_t peak_bytes(int device) { return usage_of(device).peak; }
+uint64_t pinned_bytes() { return used_bytes(kHost); }
+uint64_t peak_pinned_bytes() { return peak_bytes(kHost); }
+
+void reset_peaks() {
+  for (int device = kHost; device < kMostDevices; ++device) {
+    usage_of(device).peak = used_bytes(device);
+  }
+}
+
+uint64_t reserved_addresses() {
+  uint64_t total = 0;
+  for (const auto& [start, bytes] : machine().reservations) total += bytes;
+  return total;
+}
+
 uint64_t unfinished_work() { return machine().work.unfinished(); }
 uint64_t blocked_threads() { return machine().blocked_threads; }
 
@@ -100,7 +134,7 @@ std::vector<CUcontext> Machine::living_contexts() {
   return all;
 }
 
-Entry::Entry(const char* function, bool can_fail) : lock_(machine().mutex) {
+Entry::Entry(const char* function, bool can_fail) : lock_(mutex_after_delay_of(function)) {
   Machine& m = machine();
   ++m.calls[function];
   if (!m.started || m.forked) {
@@ -115,15 +149,18 @@ Entry::Entry(const char* function, bool can_fail) : lock_(machine().mutex) {
 }
 
 bool take_memory(int device, size_t bytes) {
-  std::atomic<uint64_t>& used = machine().cards->used[device];
+  auto& [used, peak] = usage_of(device);
   uint64_t before = used;
   do {
-    if (bytes > machine().memory - before) return false;
+    if (device != kHost && bytes > machine().memory - before) return false;
   } while (!used.compare_exchange_weak(before, before + bytes));
+  uint64_t highest = peak;
+  while (highest < before + bytes && !peak.compare_exchange_weak(highest, before + bytes)) {
+  }
   return true;
 }
 
-void return_memory(int device, size_t bytes) { machine().cards->used[device] -= bytes; }
+void return_memory(int device, size_t bytes) { usage_of(device).used -= bytes; }
 
 }  // namespace gpusim
 
@@ -136,10 +173,16 @@ const GpusimControls* gpusim_controls() {
                                             locked<fail>,
                                             locked<failure_is_pending>,
                                             pause_failure,
+                                            slow_down,
                                             locked<fault>,
                                             locked<make_cards>,
                                             locked<calls>,
                                             locked<used_bytes>,
+                                            locked<pinned_bytes>,
+                                            locked<peak_bytes>,
+                                            locked<peak_pinned_bytes>,
+                                            locked<reset_peaks>,
+                                            locked<reserved_addresses>,
                                             locked<unfinished_work>,
                                             locked<blocked_threads>,
                                             locked<events>,
@@ -163,6 +206,7 @@ CUresult cuInit(unsigned /*flags*/) {
     device.primary.device = device.default_pool.device = ordinal;
     device.current_pool = &device.default_pool;
   }
+  pthread_key_create(&m.thread_end, [](void* /*value*/) { locked<end_per_thread_streams>(); });
   pthread_atfork([] { machine().mutex.lock(); }, [] { machine().mutex.unlock(); },
                  [] {
                    machine().forked = true;

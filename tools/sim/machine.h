@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cuda.h>
+#include <pthread.h>
 
 #include <atomic>
 #include <condition_variable>
@@ -26,6 +27,7 @@ struct CUgraph_st {  // A capture.
 struct CUstream_st {
   CUcontext context = nullptr;  // Null once destroyed.
   bool blocking = true;
+  uint64_t id = 0;  // Unlike the handle, never reused.
   std::shared_ptr<gpusim::Queue> queue = std::make_shared<gpusim::Queue>();
   gpusim::Clock clock;
   std::shared_ptr<CUgraph_st> capture;
@@ -83,6 +85,7 @@ inline constexpr size_t kPage = 2 * kMiB;
 inline constexpr size_t kContextBytes = 8 * kMiB;  // A real one takes far more.
 inline constexpr size_t kPerThreadStreamBytes = kPage;
 inline constexpr int kMostDevices = 8;
+inline constexpr int kHost = -1;  // In place of a device, for pinned memory.
 
 // Device memory is host memory here, so that kernels and copies can work on it.
 struct Allocation {
@@ -100,6 +103,19 @@ struct Allocation {
   std::set<int> readers{};  // Kind::kMapped.
 };
 
+// 2 MiB that one context's small blocks share. It lives from its first block to its last.
+struct Page {
+  struct Owner {
+    CUcontext context;
+    Allocation::Kind kind;
+    unsigned flags;
+    bool operator==(const Owner&) const = default;
+  };
+  Owner owner;
+  CUdeviceptr start;
+  std::map<CUdeviceptr, size_t> gaps;
+};
+
 // A cuMemAlloc block that was freed on a stream, until the host waits for that or its context.
 struct Lingering {
   CUdeviceptr address;
@@ -112,11 +128,18 @@ struct Physical {
   int device;
   size_t bytes;
   int references;
+  CUdeviceptr backing;  // Names its bytes in the order check, wherever they are mapped.
+  std::set<CUdeviceptr> mapped_at{};
+};
+
+struct Usage {
+  std::atomic<uint64_t> used;
+  std::atomic<uint64_t> peak;
 };
 
 // In memory that forked processes can share.
 struct Cards {
-  std::atomic<uint64_t> used[kMostDevices];
+  Usage memory[kMostDevices];
   uint64_t identity;
 };
 
@@ -141,13 +164,18 @@ struct Machine {
   std::deque<CUstream_st> streams;
   std::vector<CUstream> spare_streams;
   std::deque<CUevent_st> events;
+  std::vector<CUevent> spare_events;
   std::list<CUmemPoolHandle_st> pools;
   std::vector<std::shared_ptr<CUgraph_st>> captures;
   std::map<CUdeviceptr, Allocation> allocations;
+  std::list<Page> pages;  // Oldest first.
+  Usage pinned{};
   std::vector<Lingering> lingering;
   std::map<CUdeviceptr, size_t> reservations;
   std::map<CUmemGenericAllocationHandle, Physical> physical;
+  CUdeviceptr next_backing = CUdeviceptr{1} << 60;  // Above all real addresses.
   uint64_t next_id = 1;
+  pthread_key_t thread_end{};  // Set on each thread that has a per-thread stream.
   Work work;
   bool has_callback_thread = false;
 
@@ -203,6 +231,7 @@ bool works_in_host_function(std::string_view function);
 // Streams
 CUstream new_stream(CUcontext context, bool blocking);
 void destroy_stream(CUstream stream);
+void end_per_thread_streams();          // The calling thread's.
 CUresult resolve(CUstream& stream);     // Turns a special handle into the stream that it names.
 CUresult begin_work(CUstream& stream);  // The same, for a call that queues something or waits.
 Clock next_clock(CUstream stream);      // What new work on the stream would come after.
@@ -215,7 +244,11 @@ CUresult end_captures_in(CUcontext context);
 // Memory
 bool take_memory(int device, size_t bytes);
 void return_memory(int device, size_t bytes);
-CUdeviceptr new_addresses(size_t bytes);
+// Both return 0 when there are no addresses left, and the second also when the card is full.
+CUdeviceptr new_addresses(size_t bytes, size_t alignment = 1, CUdeviceptr hint = 0);
+CUdeviceptr place_block(Allocation& block);  // Device, pinned or managed. Sets its footprint.
+void remove_block(CUdeviceptr address, const Allocation& block);
+std::vector<Access> with_backing(const std::vector<Access>& accesses);
 void drop_addresses(CUdeviceptr address, size_t bytes);
 std::pair<const CUdeviceptr, Allocation>* allocation_at(CUdeviceptr address);
 bool can_reach(CUcontext context, const Allocation& memory);

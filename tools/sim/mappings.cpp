@@ -1,6 +1,8 @@
 // Virtual memory management.
 #include <sys/mman.h>
 
+#include <algorithm>
+
 #include "tools/sim/machine.h"
 
 namespace gpusim {
@@ -9,7 +11,7 @@ namespace {
 void drop_reference(CUmemGenericAllocationHandle handle) {
   Physical& physical = machine().physical.at(handle);
   if (--physical.references > 0) return;
-  if (physical.device >= 0) return_memory(physical.device, physical.bytes);
+  return_memory(physical.device, physical.bytes);
   machine().physical.erase(handle);
 }
 
@@ -28,7 +30,46 @@ std::vector<CUdeviceptr> mappings_in(CUdeviceptr address, size_t bytes) {
   return starts;
 }
 
+void map_fresh(CUdeviceptr address, size_t bytes, int sharing) {
+  if (mmap(to_pointer(address), bytes, PROT_READ | PROT_WRITE,
+           sharing | MAP_FIXED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) == MAP_FAILED) {
+    violation("the host cannot map memory to simulate a mapping with");
+  }
+}
+
+// Its contents last only while it is mapped somewhere.
+void show_at(Physical& physical, CUdeviceptr address) {
+  if (physical.mapped_at.empty()) {
+    map_fresh(address, physical.bytes, MAP_SHARED);
+  } else if (mremap(to_pointer(*physical.mapped_at.begin()), 0, physical.bytes,
+                    MREMAP_MAYMOVE | MREMAP_FIXED, to_pointer(address)) == MAP_FAILED) {
+    violation("the host cannot map the same memory twice");
+  }
+  physical.mapped_at.insert(address);
+}
+
 }  // namespace
+
+// Splits each access to mapped memory at the mappings' ends.
+std::vector<Access> with_backing(const std::vector<Access>& accesses) {
+  std::vector<Access> parts;
+  for (Access rest : accesses) {
+    while (rest.bytes > 0) {
+      Access part{rest.address, rest.bytes, rest.writes};
+      const auto* found = allocation_at(rest.address);
+      if (found != nullptr && found->second.kind == Allocation::Kind::kMapped) {
+        const size_t offset = rest.address - found->first;
+        part.bytes = std::min(rest.bytes, found->second.bytes - offset);
+        part.backing = machine().physical.at(found->second.physical).backing + offset;
+      }
+      parts.push_back(part);
+      rest.address += part.bytes;
+      rest.bytes -= part.bytes;
+    }
+  }
+  return parts;
+}
+
 }  // namespace gpusim
 
 using namespace gpusim;  // NOLINT(google-build-using-namespace)
@@ -40,13 +81,27 @@ CUresult cuMemGetAllocationGranularity(size_t* granularity,
   return CUDA_SUCCESS;
 }
 
-CUresult cuMemAddressReserve(CUdeviceptr* address, size_t bytes, size_t /*alignment*/,
-                             CUdeviceptr /*hint*/, unsigned long long /*flags*/) {
+CUresult cuMemAddressReserve(CUdeviceptr* address, size_t bytes, size_t alignment, CUdeviceptr hint,
+                             unsigned long long /*flags*/) {
   SIM_ENTER();
   SIM_REQUIRE(bytes > 0 && bytes % kPage == 0);
-  if (bytes >= size_t{1} << 47) return CUDA_ERROR_OUT_OF_MEMORY;  // More than a process has.
-  *address = round_up(new_addresses(bytes + kPage), kPage);
+  *address = new_addresses(bytes, std::max(alignment, kPage), hint);
+  if (*address == 0) return CUDA_ERROR_OUT_OF_MEMORY;
   machine().reservations[*address] = bytes;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes) {
+  SIM_ENTER_INFALLIBLE();
+  Machine& m = machine();
+  const auto found = m.reservations.find(address);
+  SIM_REQUIRE(found != m.reservations.end() && found->second == bytes);
+  const auto mapping = m.allocations.lower_bound(address);
+  if (mapping != m.allocations.end() && mapping->first < address + bytes) {
+    violation("addresses are freed while memory is mapped there");
+  }
+  m.reservations.erase(found);
+  drop_addresses(address, bytes);
   return CUDA_SUCCESS;
 }
 
@@ -56,10 +111,11 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
   if (machine().has_trait("no_vmm")) return CUDA_ERROR_NOT_SUPPORTED;
   SIM_REQUIRE(properties != nullptr && bytes > 0 && bytes % kPage == 0);
   const bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-  const int device = on_device ? properties->location.id : -1;
-  if (on_device && !take_memory(device, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
+  const int device = on_device ? properties->location.id : kHost;
+  if (!take_memory(device, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
   *handle = machine().next_id++;
-  machine().physical[*handle] = {device, bytes, 1};
+  machine().physical[*handle] = {device, bytes, 1, machine().next_backing};
+  machine().next_backing += bytes;
   return CUDA_SUCCESS;
 }
 
@@ -84,6 +140,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
     violation("memory is mapped where nothing is reserved, or over other memory");
   }
   ++m.physical[handle].references;
+  show_at(m.physical[handle], address);
   Allocation& mapping = m.allocations[address];
   mapping.kind = Allocation::Kind::kMapped;
   mapping.bytes = bytes;
@@ -115,9 +172,11 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t bytes) {
   const std::vector<CUdeviceptr> starts = mappings_in(address, bytes);
   SIM_REQUIRE(!starts.empty());
   machine().work.require_unused(address, bytes, "unmapped");
-  madvise(to_pointer(address), bytes, MADV_DONTNEED);
+  map_fresh(address, bytes, MAP_PRIVATE);
   for (const CUdeviceptr start : starts) {
-    drop_reference(machine().allocations.extract(start).mapped().physical);
+    const auto handle = machine().allocations.extract(start).mapped().physical;
+    machine().physical.at(handle).mapped_at.erase(start);
+    drop_reference(handle);
   }
   return CUDA_SUCCESS;
 }

@@ -1,6 +1,4 @@
 // Whole allocations, and questions about pointers.
-#include <sys/mman.h>
-
 #include <cstring>
 
 #include "tools/sim/machine.h"
@@ -22,13 +20,13 @@ CUresult allocate(CUdeviceptr* address, size_t bytes, Kind kind, unsigned flags 
   context = context->root();  // Unconfirmed: a green context owns no memory.
   if (bytes > (kind == Kind::kDevice ? machine().memory : kHostMemory))
     return CUDA_ERROR_OUT_OF_MEMORY;
-  const size_t footprint = kind == Kind::kDevice ? round_up(bytes, bytes > kMiB ? kPage : 512) : 0;
-  if (!take_memory(context->device, footprint)) return CUDA_ERROR_OUT_OF_MEMORY;
+  Allocation block{kind, bytes, 0, context->device, context, nullptr, flags, machine().next_id++};
+  const CUdeviceptr start = place_block(block);
+  if (start == 0) return CUDA_ERROR_OUT_OF_MEMORY;
   // Unconfirmed: a request that cannot fit is not held up.
   if (kind == Kind::kDevice) wait_for_frees_in(context);
-  *address = new_addresses(bytes);
-  machine().allocations[*address] = {kind,    bytes,   footprint, context->device,
-                                     context, nullptr, flags,     machine().next_id++};
+  machine().allocations[start] = block;
+  *address = start;
   return CUDA_SUCCESS;
 }
 
@@ -91,19 +89,6 @@ CUresult describe(void* value, CUpointer_attribute attribute, CUdeviceptr base,
 
 }  // namespace
 
-CUdeviceptr new_addresses(size_t bytes) {
-  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (start == MAP_FAILED)
-    violation("the host has no addresses left to simulate memory with");  // NOLINT
-  return reinterpret_cast<CUdeviceptr>(start);
-}
-
-void drop_addresses(CUdeviceptr address, size_t bytes) {
-  machine().work.require_unused(address, bytes, "freed");
-  munmap(to_pointer(address), bytes);
-}
-
 std::pair<const CUdeviceptr, Allocation>* allocation_at(CUdeviceptr address) {
   auto after = machine().allocations.upper_bound(address);
   if (after == machine().allocations.begin()) return nullptr;
@@ -136,16 +121,13 @@ void require_reachable(CUstream stream, CUdeviceptr address, size_t bytes) {
 void release_lingering(const std::function<bool(CUstream)>& was_waited_for) {
   std::erase_if(machine().lingering, [&](const Lingering& block) {
     if (!was_waited_for(block.stream) || !covers({}, block.freed)) return false;
-    drop_addresses(block.address, block.allocation.bytes);
-    return_memory(block.allocation.device, block.allocation.footprint);
+    remove_block(block.address, block.allocation);
     return true;
   });
 }
 
 void release_allocation(CUdeviceptr address) {
-  const Allocation allocation = machine().allocations.extract(address).mapped();
-  drop_addresses(address, allocation.bytes);
-  return_memory(allocation.device, allocation.footprint);
+  remove_block(address, machine().allocations.extract(address).mapped());
 }
 
 }  // namespace gpusim
@@ -217,7 +199,7 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
   SIM_ENTER();
   SIM_TRY(check(current_context()));
   *total = machine().memory;
-  *free = *total - machine().cards->used[current_context()->device];
+  *free = *total - machine().cards->memory[current_context()->device].used;
   return CUDA_SUCCESS;
 }
 

@@ -88,6 +88,10 @@ CUresult cuStreamGetCtx_ptsz(CUstream stream, CUcontext* context) {
   return cuStreamGetCtx(own(stream), context);
 }
 
+CUresult cuStreamGetId_ptsz(CUstream stream, unsigned long long* id) {
+  return cuStreamGetId(own(stream), id);
+}
+
 CUresult cuStreamIsCapturing_ptsz(CUstream stream, CUstreamCaptureStatus* status) {
   return cuStreamIsCapturing(own(stream), status);
 }
@@ -99,6 +103,10 @@ CUresult cuMemsetD8Async_ptsz(CUdeviceptr address, unsigned char value, size_t b
 
 CUresult cuEventRecord_ptsz(CUevent event, CUstream stream) {
   return cuEventRecord(event, own(stream));
+}
+
+CUresult cuEventRecordWithFlags_ptsz(CUevent event, CUstream stream, unsigned flags) {
+  return cuEventRecordWithFlags(event, own(stream), flags);
 }
 
 CUresult cuStreamWaitEvent_ptsz(CUstream stream, CUevent event, unsigned flags) {

@@ -58,6 +58,10 @@ CUresult allocate_from(CUmemoryPool pool, CUdeviceptr* address, size_t bytes, CU
       if (!take_memory(pool->device, size)) return CUDA_ERROR_OUT_OF_MEMORY;
     }
     *address = new_addresses(size);
+    if (*address == 0) {
+      return_memory(pool->device, size);
+      return CUDA_ERROR_OUT_OF_MEMORY;
+    }
     add(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, size);
   }
   add(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, CU_MEMPOOL_ATTR_USED_MEM_HIGH, bytes);

@@ -70,6 +70,7 @@ CUstream new_stream(CUcontext context, bool blocking) {
   m.spare_streams.pop_back();
   stream->context = context;
   stream->blocking = blocking;
+  stream->id = m.next_id++;
   stream->queue->device = context->device;
   return stream;
 }
@@ -81,6 +82,18 @@ void destroy_stream(CUstream stream) {
   std::erase_if(machine().lingering, [&](const Lingering& each) { return each.stream == stream; });
   *stream = {};
   machine().spare_streams.push_back(stream);
+}
+
+// Their work goes on. Unconfirmed: blocks that linger on them go back at a later wait.
+void end_per_thread_streams() {
+  for (CUcontext context : machine().living_contexts()) {
+    const auto own = context->per_thread.extract(thread_number());
+    if (!own || own.mapped() == nullptr) continue;
+    for (Lingering& block : machine().lingering) {
+      if (block.stream == own.mapped()) block.stream = context->root()->legacy;
+    }
+    destroy_stream(own.mapped());
+  }
 }
 
 CUresult resolve(CUstream& stream) {
@@ -98,6 +111,7 @@ CUresult resolve(CUstream& stream) {
     if (!take_memory(context->device, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
     context->bytes += bytes;
     own = new_stream(context, true);
+    if (stream == CU_STREAM_PER_THREAD) pthread_setspecific(machine().thread_end, own);
   }
   stream = own;
   return CUDA_SUCCESS;
@@ -127,7 +141,7 @@ void advance(CUstream stream, const Clock& clock) {
 CUresult submit(CUstream stream, const std::vector<Access>& accesses, std::function<void()> run) {
   if (stream->capture) return CUDA_SUCCESS;  // Graphs are never run here.
   Clock clock = next_clock(stream);
-  machine().work.submit(stream->queue, clock, accesses, std::move(run));
+  machine().work.submit(stream->queue, clock, with_backing(accesses), std::move(run));
   advance(stream, clock);
   return CUDA_SUCCESS;
 }
@@ -189,10 +203,20 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuStreamGetId(CUstream stream, unsigned long long* id) {
+  SIM_ENTER_INFALLIBLE();
+  SIM_REQUIRE(id != nullptr);
+  SIM_TRY(resolve(stream));
+  *id = stream->id;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuStreamQuery(CUstream stream) {
   SIM_ENTER();
   SIM_TRY(begin_stream_wait(stream));
-  return report(stream->clock);
+  SIM_TRY(report(stream->clock));
+  flush_printed(stream->context);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
@@ -224,7 +248,10 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
 CUresult cuEventCreate(CUevent* event, unsigned flags) {
   SIM_ENTER();
   SIM_TRY(check(current_context()));
-  *event = &machine().events.emplace_back();
+  Machine& m = machine();
+  if (m.spare_events.empty()) m.spare_events.push_back(&m.events.emplace_back());
+  *event = m.spare_events.back();
+  m.spare_events.pop_back();
   (*event)->context = current_context();
   (*event)->timed = (flags & CU_EVENT_DISABLE_TIMING) == 0;
   (*event)->sleeps = (flags & CU_EVENT_BLOCKING_SYNC) != 0;
@@ -235,6 +262,7 @@ CUresult cuEventDestroy(CUevent event) {
   SIM_ENTER_INFALLIBLE();
   SIM_TRY(check_event(event));
   *event = {};
+  if (machine().has_trait("reuse_events")) machine().spare_events.push_back(event);
   return CUDA_SUCCESS;
 }
 
@@ -255,6 +283,11 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
     advance(stream, clock_among_streams(stream));
   }
   return CUDA_SUCCESS;
+}
+
+// Unconfirmed: the flags matter only to graphs, which are never run here.
+CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned /*flags*/) {
+  return cuEventRecord(event, stream);
 }
 
 CUresult cuEventQuery(CUevent event) {

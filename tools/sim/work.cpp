@@ -11,8 +11,8 @@
 namespace gpusim {
 namespace {
 
-bool overlaps(const Access& access, CUdeviceptr address, size_t bytes) {
-  return access.address < address + bytes && address < access.address + access.bytes;
+bool overlap(CUdeviceptr one, size_t one_bytes, CUdeviceptr other, size_t other_bytes) {
+  return one < other + other_bytes && other < one + one_bytes;
 }
 
 }  // namespace
@@ -50,7 +50,7 @@ void Work::submit(const std::shared_ptr<Queue>& queue, Clock& clock,
   for (const Access& access : accesses) {
     for (const Use& use : uses_) {
       if ((access.writes || use.access.writes) &&
-          overlaps(use.access, access.address, access.bytes) &&
+          overlap(use.access.backing, use.access.bytes, access.backing, access.bytes) &&
           !covers(clock, {{use.queue, use.item}})) {
         violation("two uses of the same bytes are not ordered");
       }
@@ -134,7 +134,7 @@ uint64_t Work::unfinished() const {
 
 void Work::require_unused(CUdeviceptr address, size_t bytes, const char* action) const {
   for (const Use& use : uses_) {
-    if (overlaps(use.access, address, bytes)) {
+    if (overlap(use.access.address, use.access.bytes, address, bytes)) {
       violation(std::string("memory is ") + action + " while it may be in use");
     }
   }

@@ -41,6 +41,7 @@ struct Access {
   CUdeviceptr address;
   size_t bytes;
   bool writes;
+  CUdeviceptr backing = address;  // The same for two addresses at which the same bytes are mapped.
 };
 
 void merge(Clock& into, const Clock& other);

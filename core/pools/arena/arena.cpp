@@ -30,6 +30,12 @@ bool clearly_lacks(size_t bytes, CUdevice device) {
 
 }  // namespace
 
+Block* Arena::Heap::gather(const Request& request) {
+  const Lock lock(arena_.mutex_);
+  return arena_.find_idle(*this, round_up(request.bytes, kAlignment), true) ? reuse(request)
+                                                                            : nullptr;
+}
+
 CUresult Arena::Heap::create(const Request& request, Block*& block) {
   const size_t size = round_up(request.bytes, kAlignment);
   const bool may_borrow = request.is_retry && request.stream != nullptr;
@@ -51,33 +57,45 @@ Arena::Arena(Account& memory, BlockTable& blocks, const SkippedWaits& skipped_wa
       malloc_heap_(streams_.emplace_front(*this, nullptr)),
       chunks_(memory, static_cast<CUdevice>(memory.device)) {}
 
+bool Arena::find_idle(StreamHeap& stream, size_t size, bool at_any_size) {
+  if (supply(stream, size)) return true;
+  if (!at_any_size && held_bytes() + size <= kSlack) return false;
+  if (supply_from_others(stream, size)) return true;
+  const std::vector<StreamHeap::Point> points = stream.followed();
+  return std::any_of(points.begin(), points.end(), [&](StreamHeap::Point point) {
+    mutex_.check_held();
+    return adopt(stream, point, size);
+  });
+}
+
 CUresult Arena::refill(StreamHeap& stream, size_t size, bool& grew) {
   const Lock lock(mutex_);
   refills_in_a_row_ = std::exchange(last_refilled_, &stream) == &stream ? refills_in_a_row_ + 1 : 0;
   if (refills_in_a_row_ >= kRefillsToTakeAll) give_all_shared(stream);
-  if (supply(stream, size)) return CUDA_SUCCESS;
-  const bool small = held_bytes() + size <= kSlack;
-  if (!small && supply_from_others(stream, size)) return CUDA_SUCCESS;
+  if (find_idle(stream, size, false)) return CUDA_SUCCESS;
   const CUresult result = grow(stream, size);
   grew |= result == CUDA_SUCCESS;
-  if (result == CUDA_ERROR_OUT_OF_MEMORY && small && supply_from_others(stream, size)) {
-    return CUDA_SUCCESS;
-  }
-  return result;
+  const bool is_short = result == CUDA_ERROR_OUT_OF_MEMORY || result == kRefused;
+  return is_short && find_idle(stream, size, true) ? CUDA_SUCCESS : result;
+}
+
+// Takes what was freed before a point that the stream comes after: one range if that is enough, so
+// that the rest stays free for others.
+bool Arena::adopt(StreamHeap& heap, StreamHeap::Point from, size_t size) {
+  std::vector<Block*> ranges;
+  from.heap->with_ranges([&](FreeRanges& theirs) {
+    Block* fit = size >= kMiB ? theirs.good_fit(size) : nullptr;
+    ranges =
+        fit != nullptr && fit->stamp <= from.stamp ? std::vector{fit} : theirs.list(0, from.stamp);
+    for (Block* range : ranges) theirs.remove(range);
+  });
+  for (Block* range : ranges) heap.adopt(range);
+  return supply(heap, size);
 }
 
 bool Arena::borrow(StreamHeap& heap, CUstream stream, size_t size) {
   const Lock lock(mutex_);
   if (free_bytes() < size) return false;
-  const auto adopt = [&](StreamHeap& other, Stamp until) REQUIRES(mutex_) {
-    std::vector<Block*> ranges;
-    other.with_ranges([&](FreeRanges& theirs) {
-      ranges = theirs.list(0, until);
-      for (Block* range : ranges) theirs.remove(range);
-    });
-    for (Block* range : ranges) heap.adopt(range);
-    return supply(heap, size);
-  };
   // Each dependency could deadlock the program, so the stream most likely to be enough comes first.
   std::multimap<size_t, StreamHeap*, std::greater<>> lenders;
   for (StreamHeap& other : streams_) {
@@ -86,13 +104,13 @@ bool Arena::borrow(StreamHeap& heap, CUstream stream, size_t size) {
   }
   // Streams' own fences first: the context's also covers work that has nothing to do with this.
   for (const auto& [idle, lender] : lenders) {
-    if (adopt(*lender, lender->timeline()->order_behind(stream))) return true;
+    if (adopt(heap, {lender, lender->timeline()->order_behind(stream)}, size)) return true;
   }
   for (const auto& [idle, lender] : lenders) {
     StreamHeap& other = *lender;
     Stamp stamp = 0;
     if (other.context->record(Timeline::Use::kPolled, stamp) != CUDA_SUCCESS) continue;
-    if (adopt(other, other.context->timeline().order_behind(stream))) return true;
+    if (adopt(heap, {lender, other.context->timeline().order_behind(stream)}, size)) return true;
   }
   return false;
 }
@@ -110,26 +128,41 @@ void Arena::trim(const Goal& goal, Chunks::Fit fit) {
     // with.
     collect(stream, until, stream.last_free() > until ? kMiB : 0);
   }
+  vacate_moved();
+  const size_t before = held_bytes();
   unmap_shared(goal.wanted(), until, fit);
+  const size_t released = before - held_bytes();
+  if (!goal.is_for_bound) {
+    earned_ = fit == Chunks::Fit::kAtMost ? 0 : excess(earned_, released);
+    given_back_ = 0;
+  } else if (released > 0) {
+    given_back_ = released + (account.is_recent(given_back_at_) ? given_back_ : 0);
+    given_back_at_ = fence_clock.read();
+  }
 }
 
-size_t Arena::releasable_bytes() {
+size_t Arena::free_chunk_bytes(bool look_at_all) {
   if (held_bytes() == 0) return 0;
   const Lock lock(mutex_);
+  if (const size_t free = free_bytes(); free == held_bytes() || free < chunks_.granule()) {
+    return free == held_bytes() ? free : 0;
+  }
   std::vector<Span> spans;
-  const auto note = [&](const FreeRanges& ranges) {
-    for (const Block* range : ranges.list(4 * kKiB, kEndOfTime)) {
+  if (look_at_all) {
+    for (const Block* range : shared_.list(0, kEndOfTime))
       spans.push_back({range->address, range->end()});
-    }
-  };
-  note(shared_);
-  for (StreamHeap& stream : streams_) stream.with_ranges(note);
+  } else {
+    shared_.add_largest(spans);
+  }
+  for (StreamHeap& stream : streams_) {
+    if (stream.idle_bytes() > 0) stream.add_idle_spans(spans, look_at_all);
+  }
   std::sort(spans.begin(), spans.end(), [](Span a, Span b) { return a.start < b.start; });
   size_t bytes = 0;
   for (size_t i = 0; i < spans.size();) {
     Span run = spans[i];
     for (++i; i < spans.size() && spans[i].start == run.end; ++i) run.end = spans[i].end;
-    bytes += chunks_.chunks_within(run).size();
+    if (run.size() >= chunks_.granule()) bytes += chunks_.chunks_within(run).size();
   }
   return bytes;
 }
@@ -151,7 +184,9 @@ void Arena::check_invariants() {
   }
   for (StreamHeap& stream : streams_) {
     stream.check_invariants();
-    for (const Span span : stream.idle_spans()) {
+    std::vector<Span> spans;
+    stream.add_idle_spans(spans, true);
+    for (const Span span : spans) {
       const auto next = shared_ends.upper_bound(span.start);
       CHECK(chunks_.is_mapped(span) && (next == shared_ends.end() || next->second >= span.end));
     }
@@ -240,17 +275,23 @@ void Arena::look_at_contexts() {
 }
 
 CUresult Arena::grow(StreamHeap& stream, size_t size) {
+  vacate_moved();
   // Steps grow with the arena, so that a large one has few chunks and a small one little to spare.
-  const size_t step = std::min(held_bytes() / 64, Chunks::kLargest);
+  const size_t below_limit =
+      excess(account.limit.value_or(SIZE_MAX), account.held + chunks_.granule());
+  const size_t step = std::min({held_bytes() / 64, Chunks::kLargest, below_limit});
   Span growth = choose_growth(stream, size, step);
   if (growth.size() == 0) {
     GPUMEM_TRY(chunks_.reserve(std::max(size, step)));
     growth = choose_growth(stream, size, step);
   }
-  if (held_bytes() + growth.size() > peak_held_ && now() > no_remap_until_ - kRemapHeadStart) {
-    const Time start = now();
-    make_room(stream, growth, size);
-    no_remap_until_ = std::max(no_remap_until_, start) + (now() - start) * 3 * kRemapTimeShare;
+  const bool has_time =
+      held_bytes() + growth.size() > peak_held_ && now() > no_remap_until_ - kRemapHeadStart;
+  if (const Time start = now(); (must_not_grow_by(growth.size(), size) || has_time) &&
+                                move_free_chunks(stream, growth, size)) {
+    if (has_time)
+      no_remap_until_ = std::max(no_remap_until_, start) + (now() - start) * 2 * kRemapTimeShare;
+    if (supply(stream, size)) return CUDA_SUCCESS;
     growth = choose_growth(stream, size, step);
   }
   if (clearly_lacks(excess(growth.size(), step), static_cast<CUdevice>(account.device)))
@@ -262,6 +303,11 @@ CUresult Arena::grow(StreamHeap& stream, size_t size) {
   }
   GPUMEM_TRY(result);
   peak_held_ = std::max(peak_held_.get(), held_bytes());
+  // A size that only grows earns nothing.
+  if (growth.size() > given_back_ + step + chunks_.granule() || !account.is_recent(given_back_at_))
+    given_back_ = 0;
+  earned_ += std::min(growth.size(), given_back_);
+  given_back_ = excess(given_back_, growth.size());
   stream.with_ranges([&](FreeRanges& own) {
     mutex_.check_held();
     // The stream gets the run that holds the request. What lies beyond stays shared.
@@ -293,34 +339,60 @@ Span Arena::choose_growth(StreamHeap& stream, size_t size, size_t least) {
   });
 }
 
-// Unmaps free chunks that lie in the wrong place, so that the growth does not set a new peak.
-void Arena::make_room(StreamHeap& stream, Span growth, size_t size) {
-  if (free_bytes() < std::max(growth.size(), kSlack) / 2) return;
-  if (stream.context != nullptr) {
-    stream.timeline()->poll();
-    stream.context->is_idle();
-  }
-  std::vector<Span> movable;
+// Whether that would take the arena well past what the driver's pool needs for the same blocks, or
+// past GPUMEM_LIMIT.
+bool Arena::must_not_grow_by(size_t growth, size_t size) {
+  peak_needed_ = std::max(
+      {peak_needed_, excess(held_bytes(), free_bytes()) + size, account.usage.arena().peak});
+  return (account.bounds.like_plain &&
+          held_bytes() + growth > peak_needed_ + peak_needed_ / 4 + kSlack) ||
+         account.held + growth > account.limit.value_or(SIZE_MAX) ||
+         clearly_lacks(growth, static_cast<CUdevice>(account.device));
+}
+
+// Fills the front of `growth` with free chunks that lie in the wrong place. The stream's own may
+// still be in use, but only by work that comes before its next.
+bool Arena::move_free_chunks(StreamHeap& stream, Span growth, size_t size) {
+  if (free_bytes() < kSlack / 2) return false;
+  std::vector<std::pair<Span, Stamp>> movable;
   stream.with_ranges([&](FreeRanges& own) {
     mutex_.check_held();
     const Span spared = Runs(own, shared_).widen(growth, growth.size() + size);
-    size_t wanted = held_bytes() + growth.size() - peak_held_;
+    size_t wanted = growth.size();
     for (FreeRanges* ranges : {&shared_, &own}) {
-      const Stamp until = std::min(ranges == &own ? stream.retired() : kEndOfTime,
-                                   skipped_waits_.completed_until());
-      for (Block* range : ranges->list(chunks_.granule(), until)) {
+      for (Block* range : ranges->list(chunks_.granule(), kEndOfTime)) {
         if (wanted == 0 || (range->address < spared.end && range->end() > spared.start)) continue;
-        const Span whole = chunks_.chunks_within({range->address, range->end()}, wanted);
-        if (whole.size() == 0) continue;
-        ranges->cut(range, whole);
-        movable.push_back(whole);
-        wanted = excess(wanted, whole.size());
+        const Span chunks =
+            chunks_.chunks_within({range->address, range->end()}, wanted, Chunks::Fit::kAtMost);
+        if (chunks.size() == 0) continue;
+        movable.emplace_back(chunks, range->stamp);
+        ranges->cut(range, chunks);
+        wanted -= chunks.size();
       }
     }
   });
-  for (const Span span : movable) {
-    if (chunks_.unmap(span) != CUDA_SUCCESS) shared_.insert(span, fence_clock.read());
+  Address next = growth.start;
+  for (const auto& [span, stamp] : movable) {
+    Span now_at = span;
+    if (chunks_.move(span, next) == CUDA_SUCCESS) {
+      moved_.push_back({span, {&stream, stamp}});
+      now_at = {next, next + span.size()};
+      next = now_at.end;
+    }
+    stream.adopt(new_record(now_at.start, now_at.size()));
   }
+  return next > growth.start;
+}
+
+void Arena::vacate_moved() {
+  const Stamp completed = skipped_waits_.completed_until();
+  std::erase_if(moved_, [&](const auto& entry) {
+    mutex_.check_held();
+    const auto& [span, last_use] = entry;
+    if (last_use.heap->retired() < last_use.stamp) last_use.heap->timeline()->poll();
+    return last_use.stamp <= std::min(last_use.heap->retired(), completed) &&
+           chunks_.vacate(span) == CUDA_SUCCESS;
+  });
 }
 
 void Arena::unmap_shared(size_t wanted, Stamp until, Chunks::Fit fit) {

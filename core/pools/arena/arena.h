@@ -20,6 +20,7 @@ class Arena final : public Pool {
     Heap(Arena& arena, ContextFences* owner)
         : StreamHeap(arena.account, arena.table, owner), arena_(arena) {}
 
+    Block* gather(const Request& request) override;
     CUresult create(const Request& request, Block*& block) override;
     void recycle(Block* block) override { arena_.recycle(block); }
 
@@ -42,7 +43,9 @@ class Arena final : public Pool {
   size_t idle_bytes() const override {
     return account.beyond_threshold(free_bytes(), held_bytes());
   }
-  size_t releasable_bytes() override;
+  size_t unearned_bytes() const override { return excess(idle_bytes(), earned_); }
+  size_t releasable_bytes() override { return free_chunk_bytes(true); }
+  size_t spare_bytes() override { return free_chunk_bytes(false); }
   CUresult open_to(const CUmemAccessDesc& access) override;
   void check_invariants() override;
 
@@ -60,13 +63,19 @@ class Arena final : public Pool {
   void reset_peak_held() { peak_held_ = held_bytes(); }
 
  private:
-  // Gives the stream a range of at least `size`, never waiting for the device or ordering streams.
+  // Gives the stream a range of at least `size` from the idle bytes that it may have, if it can.
+  // A small arena would rather grow than take from other streams, unless `at_any_size`.
+  bool find_idle(StreamHeap& stream, size_t size, bool at_any_size) REQUIRES(mutex_);
+
+  // The same by growing too, never waiting for the device or ordering streams.
   CUresult refill(StreamHeap& stream, size_t size, bool& grew);
 
   // A last resort: makes the stream wait for others so that it can have what they freed.
   bool borrow(StreamHeap& heap, CUstream stream, size_t size);
 
   void trim(const Goal& goal, Chunks::Fit fit);
+  size_t free_chunk_bytes(bool look_at_all);
+  bool adopt(StreamHeap& heap, StreamHeap::Point from, size_t size) REQUIRES(mutex_);
   void give_all_shared(StreamHeap& stream) REQUIRES(mutex_);
   bool supply(StreamHeap& stream, size_t size) REQUIRES(mutex_);
   bool supply_from_others(StreamHeap& stream, size_t size) REQUIRES(mutex_);
@@ -74,7 +83,9 @@ class Arena final : public Pool {
   void look_at_contexts();
   CUresult grow(StreamHeap& stream, size_t size) REQUIRES(mutex_);
   Span choose_growth(StreamHeap& stream, size_t size, size_t least) REQUIRES(mutex_);
-  void make_room(StreamHeap& stream, Span growth, size_t size) REQUIRES(mutex_);
+  bool must_not_grow_by(size_t growth, size_t size) REQUIRES(mutex_);
+  bool move_free_chunks(StreamHeap& stream, Span growth, size_t size) REQUIRES(mutex_);
+  void vacate_moved() REQUIRES(mutex_);
   void unmap_shared(size_t wanted, Stamp until, Chunks::Fit fit) REQUIRES(mutex_);
 
   const SkippedWaits& skipped_waits_;
@@ -84,6 +95,16 @@ class Arena final : public Pool {
   Mutex<Rank::kStorage> mutex_;
   Chunks chunks_ GUARDED_BY(mutex_);
   FreeRanges shared_ GUARDED_BY(mutex_);
+
+  // Where moved chunks were, and the point until which work may use them there.
+  std::vector<std::pair<Span, StreamHeap::Point>> moved_ GUARDED_BY(mutex_);
+
+  // Bytes are earned when the arena has to grow again by what it has just given back.
+  Relaxed<size_t> earned_;
+  size_t given_back_ GUARDED_BY(mutex_) = 0;
+  Stamp given_back_at_ GUARDED_BY(mutex_) = 0;
+
+  size_t peak_needed_ GUARDED_BY(mutex_) = 0;
   Relaxed<size_t> peak_held_;
   const StreamHeap* last_refilled_ GUARDED_BY(mutex_) = nullptr;
   size_t refills_in_a_row_ GUARDED_BY(mutex_) = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/driver/scopes.h"
+#include "core/os/limits.h"
 
 namespace gpumem {
 
@@ -29,48 +30,76 @@ size_t Chunks::granule() {
 }
 
 CUresult Chunks::reserve(size_t size) {
-  // Addresses cost nothing, unless the process has a limit on them.
-  for (size_t wanted = std::max(size, 2 * account_.total);; wanted = std::max(size, wanted / 2)) {
+  // Ranges in two reservations never coalesce, so each is generous. But one small block can hold a
+  // whole reservation, so under `ulimit -v` all but a little is left to the driver's own pool.
+  size_t generous = std::max({4 * size, reserved_, account_.total / 64});
+  if (addresses_are_limited()) {
+    if (account_.bounds.like_plain && reserved_ + size > kMostUnderLimit) return kRefused;
+    generous = 2 * kLargest;
+  }
+  for (size_t wanted = std::max(size, std::min(generous, account_.total));; wanted = size) {
     const size_t usable = round_up(wanted, granule());
     CUdeviceptr start = 0;
     // The spare granule keeps ranges in two reservations from ever being neighbours.
     const CUresult result = driver.cuMemAddressReserve(&start, usable + granule(), 0, 0, 0);
-    if (result == CUDA_SUCCESS) {
-      reservations_.emplace_front(Span{start, start + usable});
-      holes_[start] = start + usable;
-    }
-    if (result != CUDA_ERROR_OUT_OF_MEMORY || wanted == size) return result;
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && wanted > size) continue;
+    GPUMEM_TRY(result == CUDA_ERROR_OUT_OF_MEMORY ? kRefused : result);
+    reservations_.emplace_front(Span{start, start + usable});
+    holes_[start] = start + usable;
+    reserved_ += usable;
+    return CUDA_SUCCESS;
   }
 }
 
 CUresult Chunks::map(Span span) {
-  const RelaxedCapture relaxed;
-  const size_t step = round_up(kLargest, granule());
-  const auto chunk_at = [&](Address start) {
-    return Span{start, std::min(start + step, span.end)};
-  };
-  GPUMEM_TRY(account_.statistics.driver_allocations.time([&] {
-    CUresult result = CUDA_SUCCESS;
-    Address done = span.start;
-    while (done < span.end && (result = map_one(chunk_at(done))) == CUDA_SUCCESS) {
-      done = chunk_at(done).end;
-    }
-    if (result == CUDA_SUCCESS) {
-      result = driver.cuMemSetAccess(span.start, span.size(), access_.data(), access_.size());
-    }
-    if (result != CUDA_SUCCESS && done > span.start) {
-      driver.cuMemUnmap(span.start, done - span.start);
-    }
-    return result;
+  GPUMEM_TRY(map(span, [&](Address start, Address& end, CUmemGenericAllocationHandle& memory) {
+    end = std::min<Address>(start + round_up(kLargest, granule()), span.end);
+    return driver.cuMemCreate(&memory, end - start, &properties_, 0);
   }));
-  for (Address start = span.start; start < span.end; start += step) {
-    mapped_[start] = chunk_at(start).end;
-  }
-  const Address hole_end = holes_.extract(span.start).mapped();
-  if (span.end < hole_end) holes_[span.end] = hole_end;
   bytes_ += span.size();
   account_.add_held(span.size());
   return CUDA_SUCCESS;
+}
+
+CUresult Chunks::move(Span span, Address to) {
+  GPUMEM_TRY(map({to, to + span.size()},
+                 [&](Address start, Address& end, CUmemGenericAllocationHandle& memory) {
+                   const Address old = start - to + span.start;
+                   end = start + (mapped_.at(old) - old);
+                   return driver.cuMemRetainAllocationHandle(&memory, to_pointer(old));
+                 }));
+  forget_chunks(span);
+  return CUDA_SUCCESS;
+}
+
+CUresult Chunks::map(Span span, MemoryFor memory_for) {
+  const RelaxedCapture relaxed;
+  Address done = span.start;
+  const CUresult result = account_.statistics.driver_allocations.time([&] {
+    while (done < span.end) {
+      Address end = 0;
+      CUmemGenericAllocationHandle memory = 0;
+      GPUMEM_TRY(memory_for(done, end, memory));
+      const CUresult mapped = driver.cuMemMap(done, end - done, 0, memory, 0);
+      driver.cuMemRelease(memory);  // A mapping keeps it, so unmapping the last one frees it.
+      GPUMEM_TRY(mapped);
+      mapped_[done] = end;
+      done = end;
+    }
+    return driver.cuMemSetAccess(span.start, span.size(), access_.data(), access_.size());
+  });
+  if (result != CUDA_SUCCESS) {
+    if (done > span.start) driver.cuMemUnmap(span.start, done - span.start);
+    forget_chunks(span);
+    return result;
+  }
+  const Address hole_end = holes_.extract(span.start).mapped();
+  if (span.end < hole_end) holes_[span.end] = hole_end;
+  return CUDA_SUCCESS;
+}
+
+void Chunks::forget_chunks(Span span) {
+  mapped_.erase(mapped_.lower_bound(span.start), mapped_.lower_bound(span.end));
 }
 
 Span Chunks::chunks_within(Span span, size_t wanted, Fit fit) const {
@@ -86,13 +115,17 @@ Span Chunks::chunks_within(Span span, size_t wanted, Fit fit) const {
 }
 
 CUresult Chunks::unmap(Span span) {
+  GPUMEM_TRY(vacate(span));
+  forget_chunks(span);
+  bytes_ -= span.size();
+  account_.remove_held(span.size());
+  return CUDA_SUCCESS;
+}
+
+CUresult Chunks::vacate(Span span) {
   const RelaxedCapture relaxed;
   GPUMEM_TRY(account_.statistics.driver_releases.time(
       [&] { return driver.cuMemUnmap(span.start, span.size()); }));
-  mapped_.erase(mapped_.find(span.start), mapped_.lower_bound(span.end));
-  bytes_ -= span.size();
-  account_.remove_held(span.size());
-
   if (auto after = holes_.extract(span.end)) span.end = after.mapped();
   const auto next = holes_.lower_bound(span.start);
   if (next != holes_.begin() && std::prev(next)->second == span.start) {
@@ -125,14 +158,6 @@ void Chunks::check_invariants() const {
     bytes += end - start;
   }
   CHECK(bytes == bytes_);
-}
-
-CUresult Chunks::map_one(Span chunk) const {
-  CUmemGenericAllocationHandle memory = 0;
-  GPUMEM_TRY(driver.cuMemCreate(&memory, chunk.size(), &properties_, 0));
-  const CUresult result = driver.cuMemMap(chunk.start, chunk.size(), 0, memory, 0);
-  driver.cuMemRelease(memory);  // The mapping keeps it, so unmapping frees it.
-  return result;
 }
 
 }  // namespace gpumem

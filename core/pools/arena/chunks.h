@@ -6,7 +6,7 @@
 
 #include "core/base/stable_list.h"
 #include "core/blocks/free_ranges.h"
-#include "core/driver/driver.h"
+#include "core/order/timeline.h"
 #include "core/pools/account.h"
 
 namespace gpumem {
@@ -27,7 +27,7 @@ class Chunks {
   // Start and end of each stretch of reserved addresses where nothing is mapped.
   const std::map<Address, Address>& holes() const { return holes_; }
 
-  // Adds a hole of at least `size`.
+  // Adds a hole of at least `size`. kRefused if the process cannot spare the addresses.
   CUresult reserve(size_t size);
 
   // Maps the front of a hole. On failure nothing has changed.
@@ -40,6 +40,11 @@ class Chunks {
   // Unmaps whole chunks that no work uses any more. On failure nothing has changed.
   CUresult unmap(Span span);
 
+  // Maps these whole chunks at the front of a hole too. Work may go on using the old addresses,
+  // which are neither chunks nor a hole until vacate(). On failure nothing has changed.
+  CUresult move(Span span, Address to);
+  CUresult vacate(Span span);
+
   // Sets what another device may do with all chunks, now and later.
   CUresult set_access(const CUmemAccessDesc& access);
 
@@ -47,13 +52,20 @@ class Chunks {
   void check_invariants() const;
 
  private:
-  CUresult map_one(Span chunk) const;
+  static constexpr size_t kMostUnderLimit = 128 * kMiB;
+
+  // `memory_for` gives a handle for the chunk that is to begin there, and says where it ends.
+  using MemoryFor =
+      FunctionRef<CUresult(Address start, Address& end, CUmemGenericAllocationHandle& memory)>;
+  CUresult map(Span span, MemoryFor memory_for);
+  void forget_chunks(Span span);
 
   Account& account_;
   CUmemAllocationProp properties_{};
   std::vector<CUmemAccessDesc> access_;
   size_t granule_ = 0;
   StableList<Span> reservations_;
+  size_t reserved_ = 0;
   std::map<Address, Address> holes_;
   std::map<Address, Address> mapped_;
   Relaxed<size_t> bytes_;

@@ -33,13 +33,15 @@ class Runs {
   // A run of at least `size`. It starts only from large pieces, so it may miss a run of fragments.
   std::optional<Span> find(size_t size) const {
     Span run;
-    const auto fits = [&](const Block* range) {
-      run = widen({range->address, range->end()}, size);
-      return run.size() >= size;
-    };
-    const size_t piece = size / 4;
-    if (own_.bins().any_from(piece, fits) || shared_.bins().any_from(piece, fits)) return run;
-    return std::nullopt;
+    for (const FreeRanges* ranges : {&own_, &shared_}) {
+      int tries = 0;
+      ranges->bins().any_from_top([&](const Block* range) {
+        if (run.size() >= size || range->size < size / 4 || ++tries > kMostTries) return true;
+        run = widen({range->address, range->end()}, size);
+        return false;
+      });
+    }
+    return run.size() >= size ? std::optional(run) : std::nullopt;
   }
 
   // Makes the run one of the stream's own ranges. Its part `fresh` is in neither set yet.
@@ -60,6 +62,8 @@ class Runs {
   }
 
  private:
+  static constexpr int kMostTries = 64;
+
   FreeRanges& own_;
   FreeRanges& shared_;
 };

@@ -28,15 +28,53 @@ Block* StreamHeap::reuse(const Request& request) {
   return block;
 }
 
-std::vector<Span> StreamHeap::idle_spans() {
+void StreamHeap::add_idle_spans(std::vector<Span>& spans, bool all) {
   const Lock lock(lock_);
-  std::vector<Block*> idle = ranges_.list(0, kEndOfTime);
-  idle.insert(idle.end(), last_freed_.begin(), last_freed_.end());
-  std::vector<Span> spans;
-  for (const Block* block : idle) {
+  const auto add = [&](const Block* block) {
     if (block != nullptr) spans.push_back({block->address, block->end()});
+    return false;
+  };
+  all ? void(ranges_.bins().any_from(0, add)) : ranges_.add_largest(spans);
+  for (const Block* block : last_freed_) add(block);
+}
+
+void StreamHeap::mark_point(std::vector<Point>& points) {
+  const Lock lock(lock_);
+  drop_spent_points();
+  points = followed_;
+  if (idle_bytes() > 0 && !all_retired()) points.push_back({this, fence_clock.advance()});
+}
+
+void StreamHeap::follow(const std::vector<Point>& points) {
+  const Lock lock(lock_);
+  for (const Point& point : points) {
+    // A context's fences are not known to cover a stream's wait for another context.
+    if (point.heap == this || point.heap->context != context) continue;
+    const auto known = std::find_if(followed_.begin(), followed_.end(),
+                                    [&](const Point& each) { return each.heap == point.heap; });
+    if (known == followed_.end())
+      followed_.push_back(point);
+    else
+      known->stamp = std::max(known->stamp, point.stamp);
   }
-  return spans;
+}
+
+std::vector<StreamHeap::Point> StreamHeap::followed() {
+  const Lock lock(lock_);
+  drop_spent_points();
+  return followed_;
+}
+
+void StreamHeap::start_afresh() {
+  const Lock lock(lock_);
+  ordered = 0;
+  followed_.clear();
+}
+
+void StreamHeap::drop_spent_points() {
+  std::erase_if(followed_, [](const Point& each) {
+    return each.heap->idle_bytes() == 0 || each.heap->retired() >= each.stamp;
+  });
 }
 
 void StreamHeap::check_invariants() {
@@ -75,6 +113,7 @@ void StreamHeap::adopt(Block* range) {
   const Lock lock(lock_);
   last_free_ = fence_clock.read();
   range->stamp = last_free_.get();  // Only a later fence on this stream covers it.
+  unfenced_ += range->size;
   ranges_.insert(range);
 }
 
@@ -148,7 +187,7 @@ Block* StreamHeap::claim(Address address) {
 
 Block* StreamHeap::carve(size_t size) {
   Block* block = ranges_.take(size);
-  if (block != nullptr) table.insert(block);
+  if (block != nullptr) enter(block);
   return block;
 }
 

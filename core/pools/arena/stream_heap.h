@@ -22,7 +22,9 @@ class alignas(64) StreamHeap : public Pool {
   Block* reuse(const Request& request) final;
   size_t idle_bytes() const final NO_LOCK_ANALYSIS { return ranges_.bytes() + last_freed_bytes_; }
   void check_invariants() final;
-  std::vector<Span> idle_spans();  // For checks: unlike with_ranges(), it coalesces nothing.
+
+  // Adds the idle bytes to `spans`, or only the largest ranges. It coalesces nothing.
+  void add_idle_spans(std::vector<Span>& spans, bool all);
 
   // cudaMallocAsync on the fast path, which counts the block itself. 0 if nothing here fits.
   Address allocate(size_t bytes);
@@ -42,6 +44,21 @@ class alignas(64) StreamHeap : public Pool {
 
   // Takes a range that other work may still use, and that this stream has been ordered behind.
   void adopt(Block* range);
+
+  // A point in a stream's work, which comes after all that it had freed by that stamp.
+  struct Point {
+    StreamHeap* heap;
+    Stamp stamp;
+  };
+
+  // The points that the stream's next work comes after, as far as they have idle bytes behind them.
+  // The first is for an event that is about to be recorded, and includes the stream's own.
+  void mark_point(std::vector<Point>& points);
+  void follow(const std::vector<Point>& points);
+  std::vector<Point> followed();
+
+  // The heap is to serve another stream.
+  void start_afresh();
 
   // Only from within a call that the program makes on this stream.
   CUresult record_fence(CUstream stream, Stamp& stamp);
@@ -76,6 +93,9 @@ class alignas(64) StreamHeap : public Pool {
   // The stream's handle while it has one of its own, by which a cached pointer is checked.
   std::atomic<CUstream> handle{nullptr};
 
+  // For a per-thread stream, the driver's number for it.
+  Relaxed<unsigned long long> thread_stream_id;
+
   // How far the stream is known to come after the work that it is implicitly ordered with.
   std::atomic<ImplicitOrder::Epoch> ordered{0};
 
@@ -105,6 +125,7 @@ class alignas(64) StreamHeap : public Pool {
   FollowUp free_locked(Block* block) REQUIRES(lock_);
   CUresult add_fence(Timeline::Record record, Stamp& stamp);
   void finish_free(FollowUp follow_up, CUstream stream);
+  void drop_spent_points() REQUIRES(lock_);
   void flush() REQUIRES(lock_);
 
   SpinLock<Rank::kFreeLists> lock_;
@@ -127,6 +148,7 @@ class alignas(64) StreamHeap : public Pool {
   size_t refill_ GUARDED_BY(lock_) = 0;
   FreeRanges ranges_ GUARDED_BY(lock_);
   std::optional<Timeline> timeline_;
+  std::vector<Point> followed_ GUARDED_BY(lock_);
 };
 
 [[gnu::always_inline]] inline Address StreamHeap::allocate(size_t bytes) {

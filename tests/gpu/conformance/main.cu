@@ -5,6 +5,7 @@
 #include "tests/gpu/conformance/loading.cuh"
 #include "tests/gpu/conformance/memory.cuh"
 #include "tests/gpu/conformance/processes.cuh"
+#include "tests/gpu/conformance/same_memory.cuh"
 #include "tests/gpu/conformance/stream_order.cuh"
 #include "tests/gpu/conformance/waiting_free.cuh"
 

@@ -1,0 +1,57 @@
+#include "core/callers/framework_pools.h"
+
+#include <unwind.h>
+
+#include <cstdlib>
+#include <string_view>
+
+#include "core/os/modules.h"
+
+namespace gpumem {
+namespace {
+
+constexpr int kMostCallers = 48;
+
+// CuPy reaches cudaMalloc through the same module with its pool and without, and exports no
+// names. CuPy 14 has 13 frames there with its pool, and 6 to 8 without.
+constexpr int kCupyFramesWithPool = 11;
+
+struct CallerSearch {
+  const char* gpumem = module_at(reinterpret_cast<void*>(&caller_is_framework_pool)).name;
+  int frames = 0;
+  int cupy_frames = 0;
+  bool is_pool = false;
+
+  // Returns whether to go on to the frame's caller.
+  bool visit(const char* module) {
+    if (module == nullptr || ++frames > kMostCallers) return false;
+    const auto is = [name = std::string_view(module)](std::string_view part) {
+      return name.find(part) != std::string_view::npos;
+    };
+    if (is("/cupy/cuda/memory.")) ++cupy_frames;
+    is_pool = cupy_frames >= kCupyFramesWithPool || is("/cupy/cuda/pinned_memory.") ||
+              is("/libtorch_cuda.so") ||
+              (is("/libc10_cuda.so") && std::getenv("PYTORCH_NO_CUDA_MEMORY_CACHING") == nullptr);
+    // The interpreter, which may be the program itself, comes between the module's frames.
+    const bool in_cupy =
+        is("/cupy_backends/") ||
+        (cupy_frames > 0 && (is("/cupy/cuda/") || is("/libpython") || *module == '\0'));
+    return !is_pool && (module == gpumem || is("/libcudart") || in_cupy);
+  }
+};
+
+}  // namespace
+
+bool caller_is_framework_pool() {
+  CallerSearch search;
+  const auto step = [](_Unwind_Context* frame, void* self) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    const Module module = module_at(reinterpret_cast<void*>(_Unwind_GetIP(frame)));
+    return static_cast<CallerSearch*>(self)->visit(module.name) ? _URC_NO_REASON
+                                                                : _URC_END_OF_STACK;
+  };
+  _Unwind_Backtrace(step, &search);
+  return search.is_pool;
+}
+
+}  // namespace gpumem

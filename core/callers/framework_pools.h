@@ -1,0 +1,11 @@
+// Tells whether an allocation is for a framework's own pool.
+#pragma once
+
+namespace gpumem {
+
+// Such a pool frees only when it is told to give memory up, so what it frees must not be kept
+// however often it comes back for more. This looks at the calling thread's stack, which takes some
+// microseconds, and goes no further than the first frame that is not gpumem's, cudart's or CuPy's.
+bool caller_is_framework_pool();
+
+}  // namespace gpumem

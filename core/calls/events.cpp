@@ -1,0 +1,61 @@
+#include "core/calls/events.h"
+
+#include "core/driver/scopes.h"
+
+namespace gpumem {
+
+CUresult EventCalls::record(Forward forward, CUevent event, CUstream stream) {
+  const bool is_real =
+      registry.events.is_started() && !(ordering.captures.any_open() && is_capturing(stream));
+  return record_on(forward, event, is_real ? registry.existing_heap(stream) : nullptr);
+}
+
+CUresult EventCalls::record_on(Forward forward, CUevent event, StreamHeap* heap) {
+  return rescue.retry([&] {
+    return registry.events.is_started() ? registry.events.record(event, heap, forward) : forward();
+  });
+}
+
+CUresult EventCalls::wait(Forward forward, CUstream stream, CUevent event) {
+  return rescue.retry([&] {
+    const Context* context = ordering.captures.any_open() ? registry.context_of(stream) : nullptr;
+    const auto wait_or_join = [&] {
+      return context == nullptr ? forward()
+                                : ordering.captures.maybe_join(
+                                      stream, context->device.properties.ordinal, forward);
+    };
+    if (!registry.events.is_started() || (context != nullptr && is_capturing(stream)))
+      return wait_or_join();
+    // A stream that never allocates needs a heap too, since it may pass the order on to a third.
+    StreamHeap* heap = registry.heap_of(stream);
+    return registry.events.wait(event, wait_or_join, [&](const EventChains::Points& points) {
+      if (heap != nullptr) heap->follow(points);
+    });
+  });
+}
+
+CUresult EventCalls::complete(Forward forward, CUevent event) {
+  return registry.events.wait(event, forward, [](const EventChains::Points& points) {
+    for (const auto& [heap, stamp] : points) heap->timeline()->retire(stamp);
+  });
+}
+
+CUresult EventCalls::destroy(Forward forward, CUevent event) {
+  registry.events.destroy(event);  // First, since the driver reuses the handle at once.
+  return forward();
+}
+
+CUresult EventCalls::export_event(Forward forward, void* /*handle*/, CUevent event) {
+  ordering.skipped_waits.complete();
+  registry.events.share(event);
+  return rescue.retry(forward);
+}
+
+CUresult EventCalls::import_event(Forward forward, const CUevent* event) {
+  ordering.skipped_waits.complete();
+  GPUMEM_TRY(rescue.retry(forward));
+  if (event != nullptr) registry.events.share(*event);
+  return CUDA_SUCCESS;
+}
+
+}  // namespace gpumem

@@ -1,0 +1,46 @@
+// Follows the program's events, so that a stream may take what was freed before one that it has
+// waited for.
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "core/pools/arena/stream_heap.h"
+
+namespace gpumem {
+
+// Invariant: an event's points are all before its latest record. Where gpumem cannot be sure of
+// that, the event has none. lock_ guards everything, and is not held across a driver call.
+class EventChains {
+ public:
+  // Until then it costs a call nothing.
+  void start() { started_ = true; }
+  bool is_started() const { return started_; }
+
+  // `heap` is null if the record is not on a stream that has one.
+  CUresult record(CUevent event, StreamHeap* heap, Forward forward);
+
+  // Runs a call that waits for the event, and then `use` with its points, if it has any.
+  using Points = std::vector<StreamHeap::Point>;
+  CUresult wait(CUevent event, Forward forward, FunctionRef<void(const Points&)> use);
+
+  void destroy(CUevent event);
+  void share(CUevent event);  // Another process may record it from now on.
+  void forget_all();          // Any event may have been recorded or destroyed.
+
+ private:
+  struct Entry {
+    Points points;
+    uint64_t version = 0;
+    int recording = 0;
+  };
+
+  std::atomic<bool> started_{false};
+  SpinLock<Rank::kFences> lock_;
+  std::unordered_map<CUevent, Entry> events_ GUARDED_BY(lock_);
+  std::unordered_set<CUevent> shared_ GUARDED_BY(lock_);
+  uint64_t versions_ GUARDED_BY(lock_) = 0;
+  uint64_t forgotten_until_ GUARDED_BY(lock_) = 0;
+};
+
+}  // namespace gpumem

@@ -1,0 +1,95 @@
+// Giving memory back holds up neither the program nor its neighbours.
+#include "tests/scenarios/footprint.h"
+#include "tests/scenarios/neighbour.h"
+
+namespace gpumem::test {
+namespace {
+
+FOR_EACH_SOURCE(GivingBack);
+
+// Each release is slowed down, so that a slice is one block. A frame may overlap with many slices
+// on a busy machine, but not with most of them.
+TEST_P(GivingBack, NoFrameWaitsForAllThatASetUpPhaseLeft) {
+  NEEDS_SIMULATOR();
+  const Source source = GetParam();
+  scenario({"GPUMEM_IDLE_RELEASE=200ms"}, [&] {
+    constexpr size_t kBlocks = 200;
+    const char* release = source.is_pinned()                     ? "cuMemFreeHost"
+                          : source.kind == Source::Kind::kDevice ? "cuMemFree_v2"
+                                                                 : "cuMemUnmap";
+    Meter meter(cu);
+    source.cycle(8 * kMiB, 4, kBlocks);
+    REQUIRE(source.held(meter) > int64_t{kGiB});
+    sim->slow_down(release, 2);
+    REQUIRE(eventually([&] {
+      const uint64_t before = sim->calls(release);
+      const CUdeviceptr frame = source.take(100 * kKiB);
+      fill(frame, 100 * kKiB, 1);
+      source.give({frame});
+      REQUIRE_AT_MOST(sim->calls(release) - before, kBlocks / 3);
+      return source.held(meter) <= int64_t{kAllowance};
+    }));
+  });
+}
+
+// Runs `body` beside a process that has earned a cache of 1 GiB, on a card with 1 GiB free.
+void beside_a_cache(const Source& source, bool is_busy, const Body& body) {
+  bare_scenario({"GPUMEM_IDLE_RELEASE=off"}, [&] {
+    load_shared_card();
+    const Neighbour holder([&] {
+      source.cycle(64 * kMiB, 4, 16);
+      if (is_busy) keep_busy(new_stream());
+    });
+    holder.await();
+    holder.take_turn();
+    use_device();
+    device_block(free_bytes() - kGiB);
+    body();
+  });
+}
+
+TEST_P(GivingBack, NeighbourThatCannotHelpKeepsItsCache) {
+  NEEDS_SIMULATOR();
+  NEEDS(!GetParam().is_pinned());
+  for (const bool is_busy : {false, true}) {
+    beside_a_cache(GetParam(), is_busy, [] {
+      const uint64_t before = sim->used_bytes(0);
+      CUdeviceptr block = 0;
+      for (int tries = 0; tries < 3; ++tries)
+        REQUIRE_EQ(cu.MemAlloc(&block, 3 * kGiB), CUDA_ERROR_OUT_OF_MEMORY);
+      REQUIRE_EQ(sim->used_bytes(0), before);
+    });
+  }
+}
+
+TEST_P(GivingBack, NeighbourGivesAboutWhatIsNeeded) {
+  NEEDS_SIMULATOR();
+  NEEDS(!GetParam().is_pinned());
+  beside_a_cache(GetParam(), false, [] {
+    device_block(kGiB + 200 * kMiB);
+    REQUIRE_AT_MOST(free_bytes(), 256 * kMiB);
+  });
+}
+
+// To give a block back, it would have to hold up its launches and poll until its work had ended.
+TEST(GivingBackToANeighbour, BusyProcessThatCannotHelpDoesNotWaitForItsWork) {
+  NEEDS_SIMULATOR();
+  bare_scenario({"GPUMEM_IDLE_RELEASE=off"}, [] {
+    load_shared_card();
+    const Neighbour retrying([] {
+      CUdeviceptr block = 0;
+      REQUIRE_EQ(cu.MemAlloc(&block, free_bytes() + kGiB), CUDA_ERROR_OUT_OF_MEMORY);
+    });
+    retrying.await();
+    use_device();
+    device_block(2 * kGiB);
+    kDeviceSource.cycle(100 * kMiB, 4);
+    keep_busy(new_stream());
+    const uint64_t before = sim->calls(nullptr);
+    retrying.take_turn();
+    REQUIRE_AT_MOST(sim->calls(nullptr) - before, 20);
+  });
+}
+
+}  // namespace
+}  // namespace gpumem::test

@@ -1,0 +1,96 @@
+// A program that just fits still fits, and finds no leak that plain CUDA would not show.
+#include <random>
+
+#include "tests/scenarios/footprint.h"
+
+namespace gpumem::test {
+namespace {
+
+FOR_EACH_SOURCE(LiveBlocks);
+
+// Leaves this much of the card, to the page.
+void crowd_card_to(size_t room) {
+  const CUmemAllocationProp properties = device_memory_properties();
+  CUmemGenericAllocationHandle ballast = 0;
+  OK(cu.MemCreate(&ballast, round_down(free_bytes() - room, kDriverPage), &properties, 0));
+}
+
+TEST_P(LiveBlocks, LargeOnesThatJustFitStillFit) {
+  const Source source = GetParam();
+  NEEDS(!source.is_pinned());
+  scenario({}, [&] {
+    size_t left = 3 * kGiB;
+    crowd_card_to(left + kAllowance);
+    std::mt19937 random(2);
+    while (left > 0) {
+      const size_t bytes = std::min(left, (20 + random() % 60) * kDriverPage);
+      if (bytes + 10 * kMiB <= left) source.cycle(bytes + 10 * kMiB, 4);
+      source.take(bytes);
+      left -= bytes;
+    }
+  });
+}
+
+TEST_P(LiveBlocks, SmallOnesThatJustFitStillFit) {
+  const Source source = GetParam();
+  NEEDS(!source.is_pinned());
+  for (const size_t to_a_page : {3, 5, 7, 15}) {
+    scenario({}, [&] {
+      trying(std::to_string(to_a_page) + " to a page");
+      const size_t bytes = round_down(kDriverPage / to_a_page, 512);
+      crowd_card_to(400 * kDriverPage + kAllowance);
+      source.cycle(bytes, 4);
+      for (size_t count = 0; count < 400 * to_a_page; ++count) source.take(bytes);
+    });
+  }
+}
+
+// Each page would be kept by one small live block if that were cut from an idle one.
+TEST_P(LiveBlocks, FewSmallOnesDoNotKeepThePagesOfIdleOnes) {
+  const Source source = GetParam();
+  NEEDS(!source.is_pinned());
+  scenario({}, [&] {
+    crowd_card_to(400 * kMiB + kAllowance);
+    std::vector<CUdeviceptr> blocks(800);
+    source.cycle(512 * kKiB, 3, blocks.size());
+    for (CUdeviceptr& block : blocks) block = source.take(512 * kKiB);
+    std::shuffle(blocks.begin(), blocks.end(), std::mt19937(3));
+    source.give(blocks);
+    for (int count = 0; count < 100; ++count) source.take(512 * kKiB);
+    source.take(350 * kMiB);
+  });
+}
+
+TEST_P(LiveBlocks, FreeMemoryReturnsExactlyToItsEarlierValue) {
+  const Source source = GetParam();
+  for (const bool beside_a_live_block : {false, true}) {
+    scenario({}, [&] {
+      if (on_gpu()) source.cycle(kKiB, 1);  // The driver's own first use may take memory.
+      if (beside_a_live_block) source.take(3000);
+      const size_t before = free_bytes();
+      for (const size_t bytes : {1, 1000, 100'000, 691'200, 1'048'577, 50'000'000}) {
+        for (const int rounds : {1, 4}) {
+          trying(std::to_string(bytes) + (beside_a_live_block ? " beside a live block" : ""));
+          source.cycle(bytes, rounds, 5);
+          REQUIRE_EQ(free_bytes(), before);
+        }
+      }
+    });
+  }
+}
+
+TEST_P(LiveBlocks, OneThatLeaksShowsInFreeMemory) {
+  const Source source = GetParam();
+  NEEDS(!source.is_pinned());
+  for (const size_t bytes : {kKiB, 50 * kMiB}) {
+    scenario({}, [&] {
+      source.cycle(bytes, 4);
+      const size_t before = free_bytes();
+      source.take(bytes);
+      REQUIRE_AT_MOST(free_bytes(), before - bytes);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace gpumem::test

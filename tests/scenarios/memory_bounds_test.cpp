@@ -1,0 +1,147 @@
+// The four bounds on memory that hold with default settings. The docs cite these tests by name.
+#include <map>
+#include <random>
+
+#include "include/gpumem.h"
+#include "tests/scenarios/footprint.h"
+
+namespace gpumem::test {
+namespace {
+
+FOR_EACH_SOURCE(MemoryBounds);
+
+TEST_P(MemoryBounds, LiveBlocksTakeAtMost64MiBMoreThanOnPlainCuda) {
+  const Source source = GetParam();
+  // Each is just above a size that packs well, or that a size class is likely to have.
+  for (const size_t bytes : {size_t{640} * 360 * 3, 132 * kKiB, 400 * kKiB, 513 * kKiB, kMiB + 1,
+                             9 * kMiB + 1, 33 * kMiB}) {
+    const Figures live = measure_both([&](Meter& meter) {
+      source.cycle(bytes, 5);
+      for (size_t total = 0; total < 600 * kMiB; total += bytes) source.take(bytes);
+      gpumem_trim();
+      return source.held(meter);
+    });
+    EXPECT_LE(live.pooled, live.plain + int64_t{kAllowance}) << bytes << " bytes each";
+  }
+}
+
+TEST_P(MemoryBounds, LiveBlocksTakeAtMost64MiBMoreWhenLargerOnesLayIdle) {
+  const Source source = GetParam();
+  for (const size_t bytes : {600 * kKiB, 18 * kMiB, 100 * kMiB}) {
+    const Figures live = measure_both([&](Meter& meter) {
+      const size_t count = 800 * kMiB / bytes;
+      source.cycle(bytes + bytes / 6, 4, count);
+      for (size_t i = 0; i < count; ++i) source.take(bytes);
+      gpumem_trim();
+      return source.held(meter);
+    });
+    EXPECT_LE(live.pooled, live.plain + int64_t{kAllowance}) << bytes << " bytes each";
+  }
+}
+
+TEST_P(MemoryBounds, PeakIsAtMostAQuarterMoreThanOnPlainCudaPlus64MiB) {
+  const Source source = GetParam();
+  const Source other = source.kind == Source::Kind::kDevice ? kAsyncSource : kDeviceSource;
+  // Each ends with its most live bytes, since on a GPU only the end is sampled.
+  const std::map<std::string, Body> shapes{
+      {"a buffer that grows",
+       [&] {
+         for (size_t bytes = 10 * kMiB; bytes < 400 * kMiB; bytes += bytes / 4)
+           source.cycle(bytes, 1);
+       }},
+      {"phases that each reuse another size",
+       [&] {
+         for (size_t bytes = 50 * kMiB; bytes < 400 * kMiB; bytes += bytes / 2)
+           source.cycle(bytes, 5);
+       }},
+      {"many small blocks, and then a large one", [&] { source.cycle(300 * kKiB, 4, 1200); }},
+      {"another kind of call first", [&] { other.cycle(400 * kMiB, 5); }},
+      {"another context first",
+       [&] {
+         source.cycle(400 * kMiB, 5);
+         new_context();
+       }},
+      {"random sizes", [&] {
+         std::mt19937 random(1);
+         for (int round = 0; round < 40; ++round)
+           source.cycle((1 + random() % 20) * 10 * kMiB, 2, 2);
+       }}};
+  for (const auto& shape : shapes) {
+    const Figures peak = measure_both([&](Meter& meter) {
+      shape.second();
+      source.take(410 * kMiB);
+      meter.sample();
+      return source.is_pinned() ? meter.pinned_peak() : meter.card_peak();
+    });
+    EXPECT_LE(peak.pooled, peak_bound(peak.plain)) << shape.first;
+  }
+}
+
+TEST_P(MemoryBounds, IdleMemoryBeyond64MiBIsNotKeptWithoutReuse) {
+  const Source source = GetParam();
+  for (const size_t bytes : {200 * kKiB, 3 * kMiB, 100 * kMiB, 700 * kMiB}) {
+    scenario({}, [&] {
+      trying(std::to_string(bytes) + " bytes each, used once");
+      Meter meter(cu);
+      source.cycle(bytes, 1, 700 * kMiB / bytes);
+      REQUIRE_AT_MOST(source.held(meter), kAllowance);
+    });
+  }
+  scenario({}, [&] {
+    Meter meter(cu);
+    for (size_t bytes = kMiB; bytes < 700 * kMiB; bytes += bytes / 2) {
+      trying("a buffer that has grown to " + std::to_string(bytes));
+      source.cycle(bytes, 1);
+      REQUIRE_AT_MOST(source.held(meter), kAllowance);
+    }
+  });
+}
+
+TEST_P(MemoryBounds, IdleMemoryBeyond64MiBGoesBackWhenReuseEnds) {
+  const Source source = GetParam();
+  scenario({"GPUMEM_IDLE_RELEASE=100ms"}, [&] {
+    Meter meter(cu);
+    source.cycle(300 * kMiB, 5);
+    REQUIRE(eventually([&] {
+      source.cycle(kKiB, 1);
+      return source.held(meter) <= int64_t{kAllowance};
+    }));
+  });
+}
+
+TEST_P(MemoryBounds, LimitCountsTheBytesAskedFor) {
+  const Source source = GetParam();
+  NEEDS(!source.is_pinned());
+  for (const size_t bytes : {size_t{691'200}, kMiB + 1, 21 * kMiB}) {
+    scenario({"GPUMEM_LIMIT=" + std::to_string(30 * bytes)}, [&] {
+      source.cycle(bytes + bytes / 10, 4, 20);
+      for (int count = 0; count < 30; ++count) source.take(bytes);
+      CUdeviceptr block = 0;
+      REQUIRE_EQ(source.try_take(&block, 1), CUDA_ERROR_OUT_OF_MEMORY);
+    });
+  }
+}
+
+TEST_P(MemoryBounds, IdleBytesNeverLiftWhatIsHeldPastTheLimit) {
+  const Source source = GetParam();
+  NEEDS(!source.is_pinned());
+  scenario({"GPUMEM_LIMIT=512M"}, [&] {
+    Meter meter(cu);
+    // The sizes fill whole pages, so live blocks alone never take more than the limit.
+    for (const size_t bytes : {512 * kMiB, 32 * kMiB, 512 * kKiB, 128 * kMiB}) {
+      for (const Source& first : {kDeviceSource, kAsyncSource}) {
+        trying(first.name() + " blocks before " + std::to_string(bytes) + " bytes each");
+        first.cycle(50 * kMiB, 4, 10);
+        std::vector<CUdeviceptr> blocks(512 * kMiB / bytes);
+        for (CUdeviceptr& block : blocks) block = source.take(bytes);
+        meter.sample();
+        // A real driver takes a few pages for itself.
+        REQUIRE_AT_MOST(meter.card_peak(), 512 * kMiB + (on_gpu() ? 4 * kDriverPage : 0));
+        source.give(blocks);
+      }
+    }
+  });
+}
+
+}  // namespace
+}  // namespace gpumem::test
