@@ -67,7 +67,7 @@ CUresult Allocator::serve(const Route& route, Request& request) {
   }
   if (&kind != &kDeviceMemory) ordering_.skipped_waits.complete();  // The host can read it.
   memory.statistics.count(request.call);
-  if (memory.limit && kind.limited) reclaimer_.make_room(memory, 0);  // A pool grows in steps.
+  if (memory.limit && kind.limited) reclaimer_.make_room(memory, 0);  // For the driver's pool.
   if (kind.filled && settings_.fill != Fill::kOff) fill(request, route);
   memory.tell(observer_, memory.event(Record::kAllocate, request.call, request.stream,
                                       request.address(), request.bytes));
@@ -77,37 +77,41 @@ CUresult Allocator::serve(const Route& route, Request& request) {
 CUresult Allocator::take_block(const Route& route, const Request& request) {
   Pool& pool = *route.pool;
   Block* block = route.may_reuse ? pool.reuse(request) : nullptr;
-  Memory& memory = registry_.memory_of(pool);
-  if (block == nullptr && memory.pending.bytes() > 0) {
-    memory.pending.drain();
-    if (route.may_reuse) block = pool.reuse(request);
-  }
-  // The driver's pool says only afterwards whether it has grown, and managed memory takes no room
-  // yet.
-  const bool grows =
-      pool.traits.backing != Pool::Backing::kDriverPool && &pool.traits.kind != &kManagedMemory;
-  const size_t growth =
-      grows && request.bytes <= memory.total ? round_up(request.bytes, kDriverPage) : 0;
-  if (block == nullptr && growth > 0 && memory.in_the_way_of(growth) > 0) {
-    if (route.may_reuse) block = pool.gather(request);
-    if (block == nullptr) reclaimer_.make_room(memory, growth);
-  }
-  if (block == nullptr) {
-    const NoCancellation no_cancellation;
-    if (pool.picks_blocks_in_the_way(request)) {
-      reclaimer_.reclaim(memory, {.freed_by = 0, .only = route.context}, Effort::kIfIdle);
-    }
-    GPUMEM_TRY(pool.create(request, block));
-    // A graph may free a block unseen, and a reset on another thread may not have been noted yet.
-    if (Block* stale = pool.enter(block)) {
-      uncount(*stale);
-      stale->make_idle();
-      pool_of(*stale).drop(stale);
-    }
-  }
+  if (block == nullptr) GPUMEM_TRY(take_on_miss(route, request, block));
   pool.account.usage.charge(request.bytes, pool.is_stream_heap());
   request.set_address(block->address);
   block->hand_out(pool, request.bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult Allocator::take_on_miss(const Route& route, Request request, Block*& block) {
+  const NoCancellation no_cancellation;
+  Pool& pool = *route.pool;
+  Memory& memory = registry_.memory_of(pool);
+  if (memory.pending.bytes() > 0) {
+    memory.pending.drain();
+    if (route.may_reuse && (block = pool.reuse(request)) != nullptr) return CUDA_SUCCESS;
+  }
+  // The driver's pool says only afterwards whether it has grown, and managed memory takes no room
+  // yet.
+  if (pool.traits.backing != Pool::Backing::kDriverPool && &pool.traits.kind != &kManagedMemory &&
+      request.bytes <= memory.total) {
+    const size_t growth = round_up(request.bytes, kDriverPage);
+    if (route.may_reuse && memory.in_the_way_of(growth) > 0 &&
+        (block = pool.gather(request)) != nullptr)
+      return CUDA_SUCCESS;
+    reclaimer_.make_room(memory, growth);
+    request.most_extra = memory.room_beyond(growth);
+  }
+  if (pool.picks_blocks_in_the_way(request))
+    reclaimer_.reclaim(memory, {.freed_by = 0, .only = route.context}, Effort::kIfIdle);
+  GPUMEM_TRY(pool.create(request, block));
+  // A graph may free a block unseen, and a reset on another thread may not have been noted yet.
+  if (Block* stale = pool.enter(block)) {
+    uncount(*stale);
+    stale->make_idle();
+    pool_of(*stale).drop(stale);
+  }
   return CUDA_SUCCESS;
 }
 

@@ -46,6 +46,7 @@ class Allocator {
   // allocate.cpp
   CUresult serve(const Route& route, Request& request);
   CUresult take_block(const Route& route, const Request& request);
+  CUresult take_on_miss(const Route& route, Request request, Block*& block);
   void fill(const Request& request, const Route& route) const;
   void note_failure(const Request& request, Context& context);
 

@@ -2,6 +2,7 @@
 
 #include <unwind.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <string_view>
 
@@ -15,6 +16,8 @@ constexpr int kMostCallers = 48;
 // CuPy reaches cudaMalloc through the same module with its pool and without, and exports no
 // names. CuPy 14 has 13 frames there with its pool, and 6 to 8 without.
 constexpr int kCupyFramesWithPool = 11;
+
+constinit std::atomic<bool> seen_framework_pool{false};
 
 struct CallerSearch {
   const char* gpumem = module_at(reinterpret_cast<void*>(&caller_is_framework_pool)).name;
@@ -51,7 +54,10 @@ bool caller_is_framework_pool() {
                                                                 : _URC_END_OF_STACK;
   };
   _Unwind_Backtrace(step, &search);
+  if (search.is_pool) seen_framework_pool = true;
   return search.is_pool;
 }
+
+bool has_seen_framework_pool() { return seen_framework_pool; }
 
 }  // namespace gpumem

@@ -8,4 +8,7 @@ namespace gpumem {
 // microseconds, and goes no further than the first frame that is not gpumem's, cudart's or CuPy's.
 bool caller_is_framework_pool();
 
+// Whether that has ever been true in this process.
+bool has_seen_framework_pool();
+
 }  // namespace gpumem

@@ -6,8 +6,6 @@
 namespace gpumem {
 namespace {
 
-constexpr size_t kMostGhosts = 65536;
-
 // With Bounds::like_plain, for all live blocks together. It leaves some of 64 MiB to the arena.
 constexpr size_t kMostWaste = 32 * kMiB;
 constexpr int64_t kMostStranded = 16 * kMiB;
@@ -29,9 +27,9 @@ Block* BlockCache::reuse(const Request& request) {
     take(block);
   }
   // A size that only grows earns nothing, even if it fits in what was rounded up.
-  if (!block->earned && account.bounds.like_plain && request.bytes <= block->requested) {
-    block->earned = !caller_is_framework_pool();
-  }
+  const bool may_change =
+      block->earned ? size >= kMiB && has_seen_framework_pool() : request.bytes <= block->requested;
+  if (may_change && account.bounds.like_plain) block->earned = !caller_is_framework_pool();
   return block;
 }
 
@@ -51,9 +49,9 @@ bool BlockCache::picks_blocks_in_the_way(const Request& request) {
 
 CUresult BlockCache::create(const Request& request, Block*& block) {
   const size_t exact = footprint(request.bytes);
-  const bool earned = account.bounds.like_plain && take_ghost(exact) && !caller_is_framework_pool();
+  const bool earned = account.bounds.like_plain && is_earned_at_once(exact);
   if (exact > kLargestPacked && !traits.kind.on_host) look_at_card();
-  size_t size = size_to_create(request.bytes, earned);
+  size_t size = size_to_create(request, earned);
   Address address = 0;
   const auto allocate = [&] { return traits.kind.allocate(&address, size, flags_); };
   CUresult result = account.statistics.driver_allocations.time(allocate);
@@ -141,32 +139,32 @@ void BlockCache::uncount(const Block& block) {
   const Lock lock(lock_);
   count(block, -1, 0);
   if (!account.bounds.like_plain) return;
-  if (ghosts_.size() == kMostGhosts) ghosts_.clear();
-  ghosts_.emplace(footprint(block.requested),
-                  block.state == Block::State::kIdle ? block.stamp.get() : fence_clock.read());
+  ghosts_.add(footprint(block.requested),
+              block.state == Block::State::kIdle ? block.stamp.get() : fence_clock.read());
 }
 
-// Whether a block that could have served this size has just gone back. One that only grows has
-// none.
-bool BlockCache::take_ghost(size_t size) {
-  const Lock lock(lock_);
-  for (auto ghost = ghosts_.lower_bound(size);
-       ghost != ghosts_.end() && ghost->first <= 2 * size;) {
-    const bool recent = account.is_recent(ghost->second);
-    ghost = ghosts_.erase(ghost);
-    if (recent) return true;
+bool BlockCache::is_earned_at_once(size_t size) {
+  bool replaces_ghost = false;
+  {
+    const Lock lock(lock_);
+    replaces_ghost = ghosts_.take(size, account);
   }
-  return false;
+  // A look at the caller costs little beside a large miss, and finds a framework's pool early.
+  const bool for_framework =
+      (replaces_ghost || size > kLargestPacked) && caller_is_framework_pool();
+  return replaces_ghost && !for_framework;
 }
 
 // A size that has outgrown an idle block tends to grow again, and is made to miss only once for
 // each doubling. Large pinned blocks are left out, as their cost is by the byte. A program that has
 // freed nothing like it gets just what it asked for.
-size_t BlockCache::size_to_create(size_t bytes, bool replaces_ghost) {
+size_t BlockCache::size_to_create(const Request& request, bool earned) {
+  const size_t bytes = request.bytes;
   const size_t exact = footprint(bytes);
   const size_t bound = account.idle_bound();  // A larger block could not be kept.
   const auto fits = [&](size_t size) {
-    return waste_of(size, exact) <= waste_allowance() && (size <= bound || exact > bound);
+    return waste_of(size, exact) <= waste_allowance() && (size <= bound || exact > bound) &&
+           excess(size, round_up(exact, kDriverPage)) <= request.most_extra;
   };
   const Lock lock(lock_);
   const Block* near = bins_.find(exact / 2);
@@ -174,7 +172,7 @@ size_t BlockCache::size_to_create(size_t bytes, bool replaces_ghost) {
   if (has_outgrown && (!traits.kind.on_host || exact <= kLargestPacked) &&
       fits(std::bit_ceil(exact)))
     return std::bit_ceil(exact);
-  const bool rounds = !account.bounds.like_plain || replaces_ghost || has_outgrown;
+  const bool rounds = !account.bounds.like_plain || earned || has_outgrown;
   return rounds && fits(size_class(bytes)) ? size_class(bytes) : exact;
 }
 

@@ -1,10 +1,9 @@
 // Driver allocations, kept for reuse and never split.
 #pragma once
 
-#include <map>
-
 #include "core/blocks/size_bins.h"
 #include "core/pools/cache_census.h"
+#include "core/pools/ghosts.h"
 #include "core/pools/pool.h"
 
 namespace gpumem {
@@ -13,7 +12,7 @@ namespace gpumem {
 // allocation, so IPC, peer access and RDMA work as without gpumem, and any block can go back.
 //
 // A block is earned once the program reuses it, or if it was made in place of one that had just
-// gone back. The cache remembers the sizes of those as ghosts.
+// gone back. A block that serves a framework's own pool is never earned.
 //
 // Invariant: bins_ has the idle blocks, bytes_ is their sum, and they are still in the table, which
 // is how a double free is known. lock_ guards them, the census and the ghosts.
@@ -40,8 +39,8 @@ class BlockCache final : public Pool {
 
  private:
   void uncount(const Block& block) override;
-  bool take_ghost(size_t size);
-  size_t size_to_create(size_t bytes, bool replaces_ghost);
+  bool is_earned_at_once(size_t size);
+  size_t size_to_create(const Request& request, bool earned);
   void look_at_card();
   size_t waste_allowance() const;
   bool strands_too_much() const REQUIRES(lock_);
@@ -55,7 +54,7 @@ class BlockCache final : public Pool {
   SpinLock<Rank::kFreeLists> lock_;
   SizeBins bins_ GUARDED_BY(lock_);
   CacheCensus census_ GUARDED_BY(lock_);
-  std::multimap<size_t, Stamp> ghosts_ GUARDED_BY(lock_);  // When each was freed, by size.
+  Ghosts ghosts_ GUARDED_BY(lock_);
   size_t recycled_since_sort_ GUARDED_BY(lock_) = 0;
   size_t idle_blocks_ GUARDED_BY(lock_) = 0;
   Relaxed<size_t> bytes_;

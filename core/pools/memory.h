@@ -24,16 +24,10 @@ struct Memory : Account {
     return unearned_bytes() + pool_of(block).cost_of_keeping(block) <= kUnearned;
   }
 
-  // The idle bytes that must go before `growth` more are taken from the driver.
-  size_t in_the_way_of(size_t growth) {
-    const size_t after = held + mapped + growth;
-    size_t most = excess(limit.value_or(SIZE_MAX), padding);
-    if (bounds.like_plain && after > kPeakAllowance) {
-      raise_to(peak_needed_, std::max(excess(after, idle_bytes() + waste), usage.peak()));
-      most = std::min(most, peak_needed_ + peak_needed_ / 4 + kPeakAllowance);
-    }
-    return excess(after, most);
-  }
+  // The idle bytes that must go before `growth` more are taken from the driver; or, if none must,
+  // how many more could be taken after those.
+  size_t in_the_way_of(size_t growth) { return excess(held + mapped + growth, most_held(growth)); }
+  size_t room_beyond(size_t growth) { return excess(most_held(growth), held + mapped + growth); }
 
   // The idle bytes that must go now, with `coming` more about to be idle.
   size_t over_bound(size_t coming = 0) {
@@ -61,6 +55,14 @@ struct Memory : Account {
   PendingBlocks pending;
 
  private:
+  size_t most_held(size_t growth) {
+    const size_t below_limit = excess(limit.value_or(SIZE_MAX), padding);
+    const size_t after = held + mapped + growth;
+    if (!bounds.like_plain || after <= kPeakAllowance) return below_limit;
+    raise_to(peak_needed_, std::max(excess(after, idle_bytes() + waste), usage.peak()));
+    return std::min(below_limit, peak_needed_ + peak_needed_ / 4 + kPeakAllowance);
+  }
+
   std::atomic<size_t> peak_needed_{0};  // At least this much was live at once.
 };
 

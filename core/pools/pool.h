@@ -21,6 +21,7 @@ struct Request {
   unsigned pinned_flags = 0;
   CUmemoryPool named_pool = nullptr;
   bool is_retry = false;  // Memory has run out, and what could be given back at once has been.
+  size_t most_extra = SIZE_MAX;  // What create() may take beyond the whole pages that it needs.
 
   Address address() const {
     Address address = 0;

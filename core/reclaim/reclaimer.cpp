@@ -33,9 +33,6 @@ size_t bytes_wanted(const Goal& goal, Memory& memory, const Pool& pool) {
   return std::max(unearned, std::min(pool.idle_bytes(), memory.over_bound()));
 }
 
-// The first free on a stream makes the driver reserve twice the card in addresses.
-Effort without_waiting() { return addresses_are_limited() ? Effort::kIfIdle : Effort::kPastWork; }
-
 }  // namespace
 
 void Reclaimer::reclaim(Memory& memory, const Goal& goal, Effort effort) {
@@ -68,7 +65,7 @@ void Reclaimer::reclaim(Memory& memory, const Goal& goal, Effort effort) {
 
 void Reclaimer::make_room(Memory& memory, size_t bytes) {
   if (memory.in_the_way_of(bytes) == 0 || memory.idle_bytes() == 0) return;
-  reclaim(memory, {.amount = Goal::Amount::kRoomFor, .bytes = bytes}, without_waiting());
+  reclaim(memory, {.amount = Goal::Amount::kRoomFor, .bytes = bytes}, Effort::kPastWork);
 }
 
 // Another thread may have launched work since the wait, and this free must not wait for that too.
@@ -86,7 +83,7 @@ void Reclaimer::after_free(Memory& memory, Context& context) {
   reclaim(memory,
           {Goal::Amount::kOverBound, fence_clock.last_tick(), nullptr, 0, to_bound.deadline},
           Effort::kQuick);
-  reclaim(memory, to_bound, without_waiting());
+  reclaim(memory, to_bound, Effort::kPastWork);
   if (!memory.bounds.like_plain) after_wait(context.device);
 }
 
@@ -162,6 +159,8 @@ bool Reclaimer::evict(Pool& pool, Pool::Goal goal, Effort effort) {
   if (effort != Effort::kPastWork || pool.account.on_host() || !context.device.properties.has_pools)
     return false;
 
+  // The first free on a stream makes the driver reserve twice the card in addresses.
+  if (addresses_are_limited()) return false;
   // The stream would be behind a skipped wait.
   if (ordering_.skipped_waits.completed_until() != kEndOfTime) return false;
   const RelaxedCapture relaxed;

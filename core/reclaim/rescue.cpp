@@ -73,7 +73,10 @@ CUresult Rescue::recover(Forward attempt, Memory* memory, size_t bytes) {
     return true;
   };
   const auto patiently = [&](Device& each) {
-    if (!could_fit(each, bytes) || !is_worth_a_wait(each, bytes)) return false;
+    if (!could_fit(each, bytes)) return false;
+    const bool pins_addresses = addresses_are_limited() && registry_.pinned.cached > 0;
+    if (pins_addresses) reclaimer_.reclaim(registry_.pinned, {}, Effort::kWait);
+    if (!is_worth_a_wait(each, bytes)) return pins_addresses;
     reclaimer_.reclaim(each, {}, Effort::kWait);
     // Another thread may be half-way through handing back the very blocks that are needed.
     for (Backoff backoff; each.evictions > 0;) backoff.pause();

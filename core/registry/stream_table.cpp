@@ -16,16 +16,18 @@ unsigned long long own_stream_id(const Context& context) {
 }
 
 // Without a fence, what an ended thread has freed could come back only when its context is idle.
-// The driver may have ended the stream already, and a fence on a new one would cover nothing.
-void fence_own_stream(Context& context, StreamHeap& heap) {
-  if (heap.all_retired() || heap.thread_stream_id == 0) return;
+// False if the driver has ended the stream already: a fence on a new one would cover nothing.
+bool fence_own_stream(Context& context, StreamHeap& heap) {
+  if (heap.all_retired()) return true;
   {
     const Gate::Pass alive(context.lifetime());
-    if (!alive || own_stream_id(context) != heap.thread_stream_id) return;
+    if (!alive) return true;
+    if (heap.thread_stream_id == 0 || own_stream_id(context) != heap.thread_stream_id) return false;
   }
   const ContextScope scope(context.handle());
   Stamp stamp = 0;
   if (!is_capturing(CU_STREAM_PER_THREAD)) heap.record_fence(CU_STREAM_PER_THREAD, stamp);
+  return true;
 }
 
 }  // namespace
@@ -48,6 +50,7 @@ StreamHeap& StreamTable::find_or_open(CUstream stream, Context& context) {
   if (stream == CU_STREAM_PER_THREAD) {
     StreamHeap*& heap = by_thread_[std::this_thread::get_id()][&context];
     if (heap == nullptr) heap = &open(context);
+    if (thread_ends_come_late_) heap->fence_first_frees();
     heap->thread_stream_id = own_stream_id(context);
     last_thread_stream = {&context, heap};
     return *heap;
@@ -88,8 +91,9 @@ void StreamTable::thread_ended() {
       heaps = std::move(entry.mapped());
   }
   for (const auto& [context, heap] : heaps) {
-    fence_own_stream(*context, *heap);
+    const bool in_time = fence_own_stream(*context, *heap);
     const Lock lock(mutex_);
+    thread_ends_come_late_ |= !in_time;
     closed_[context].push_back(heap);
   }
 }

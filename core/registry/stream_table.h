@@ -59,6 +59,7 @@ class StreamTable {
   std::unordered_map<CUstream, StreamHeap*> by_handle_ GUARDED_BY(mutex_);
   std::map<std::thread::id, std::map<Context*, StreamHeap*>> by_thread_ GUARDED_BY(mutex_);
   std::map<ContextFences*, std::deque<StreamHeap*>> closed_ GUARDED_BY(mutex_);  // Oldest first.
+  bool thread_ends_come_late_ GUARDED_BY(mutex_) = false;  // Too late for a fence on the stream.
 };
 
 }  // namespace gpumem

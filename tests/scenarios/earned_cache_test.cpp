@@ -94,6 +94,16 @@ TEST(FrameworkPool, GivesItsMemoryUpEachTimeThatItIsEmptied) {
   }
 }
 
+TEST(FrameworkPool, GivesUpBlocksThatOtherCallersHadEarned) {
+  scenario({}, [] {
+    held_after_emptying("libc10_cuda.so", true, 300 * kMiB);
+    Meter meter(cu);
+    kDeviceSource.cycle(20 * kMiB, 4, 30);
+    held_after_emptying("libc10_cuda.so", true, 20 * kMiB);
+    REQUIRE_AT_MOST(meter.card(), kAllowance);
+  });
+}
+
 TEST(FrameworkPool, ThatIsSwitchedOffEarnsACache) {
   scenario({"PYTORCH_NO_CUDA_MEMORY_CACHING=1"}, [] {
     REQUIRE(held_after_emptying("libc10_cuda.so", true, 20 * kMiB) >= int64_t{600 * kMiB});

@@ -67,25 +67,25 @@ TEST_P(QueryCost, DoesNotGrowWithTheNumberOfBlocks) {
   const Source source = GetParam();
   scenario({"GPUMEM_IDLE_RELEASE=off"}, [&] {
     // Idle blocks lie between the live ones. Returns a live one from the middle.
-    const auto add_blocks = [&](size_t count) {
+    const auto add_blocks = [&](size_t count, size_t idle_bytes) {
       std::vector<CUdeviceptr> live;
       std::vector<CUdeviceptr> idle;
       for (size_t i = 0; i < count; ++i) {
         live.push_back(source.take(kKiB));
-        idle.push_back(source.take(2 * kKiB));
+        idle.push_back(source.take(idle_bytes));
       }
       source.give(idle);
       return live[count / 2];
     };
     constexpr long kMostWithFew = 50'000;
     std::map<std::string, long> with_few;
-    for (const auto& [name, call] : calls_about(source, add_blocks(64))) {
+    for (const auto& [name, call] : calls_about(source, add_blocks(64, 40 * kKiB))) {
       trying(name + ", with few blocks");
       with_few[name] = instructions_in(call, kMostWithFew);
       REQUIRE(with_few[name] > 50 && with_few[name] < kMostWithFew);
     }
     // The logarithm doubles, and a scan takes several instructions for each block.
-    for (const auto& [name, call] : calls_about(source, add_blocks(4096))) {
+    for (const auto& [name, call] : calls_about(source, add_blocks(4096, 2 * kKiB))) {
       trying(name);
       const long bound = 2 * with_few[name] + 500;
       REQUIRE_AT_MOST(instructions_in(call, bound + 1), bound);

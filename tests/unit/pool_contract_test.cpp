@@ -151,8 +151,10 @@ void take_random_steps(const Subject& subject, unsigned seed) {
     }
     subject.check_invariants();
     ASSERT_GE(subject.held(), live_bytes + subject.store.idle_bytes());
-    ASSERT_GE(subject.held(), live_bytes + subject.store.releasable_bytes());
-    ASSERT_LE(subject.store.stranded_bytes(), subject.store.releasable_bytes());
+    if (!subject.pool.account.on_host()) {
+      ASSERT_GE(subject.rig.used_bytes(), live_bytes + subject.store.spare_bytes());
+    }
+    ASSERT_LE(subject.store.spare_bytes(), subject.store.releasable_bytes());
     ASSERT_LE(subject.rig.device.held, subject.rig.used_bytes());
   }
   for (const auto& [address, block] : live) subject.rig.free(block);

@@ -103,7 +103,7 @@ TEST_P(ReclaimerOfEachBackend, PendingBlockGoesOnlyOnceItsFenceIsComplete) {
 }
 
 TEST_P(ReclaimerOfEachBackend, BoundAndLimitAreRestoredWithoutEmptyingThePool) {
-  for (const auto amount : {Goal::Amount::kOverBound, Goal::Amount::kOverLimit}) {
+  for (const auto amount : {Goal::Amount::kOverBound, Goal::Amount::kRoomFor}) {
     Settings settings = parsed(GetParam());
     (amount == Goal::Amount::kOverBound ? settings.max_cached : settings.limit) = {64 * kMiB, {}};
     with_reclaimer(settings, [&](Rig&, Reclaiming& parts) {

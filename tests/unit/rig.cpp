@@ -62,7 +62,7 @@ CUresult Rig::try_allocate(Pool& pool, size_t bytes, Block*& block, CUstream on,
                         .is_retry = is_retry};
   if ((block = pool.reuse(request)) == nullptr) {
     GPUMEM_TRY(pool.create(request, block));
-    REQUIRE(pool.table.insert(block) == nullptr);
+    REQUIRE(pool.enter(block) == nullptr);
   }
   pool.account.usage.charge(bytes, pool.is_stream_heap());
   block->hand_out(pool, bytes);

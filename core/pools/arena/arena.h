@@ -63,12 +63,15 @@ class Arena final : public Pool {
   void reset_peak_held() { peak_held_ = held_bytes(); }
 
  private:
+  // Up to here the arena grows rather than take from other streams, which would only take it back.
+  static constexpr size_t kSlack = 32 * kMiB;
+
   // Gives the stream a range of at least `size` from the idle bytes that it may have, if it can.
   // A small arena would rather grow than take from other streams, unless `at_any_size`.
   bool find_idle(StreamHeap& stream, size_t size, bool at_any_size) REQUIRES(mutex_);
 
   // The same by growing too, never waiting for the device or ordering streams.
-  CUresult refill(StreamHeap& stream, size_t size, bool& grew);
+  CUresult refill(StreamHeap& stream, size_t size, size_t most_extra, bool& grew);
 
   // A last resort: makes the stream wait for others so that it can have what they freed.
   bool borrow(StreamHeap& heap, CUstream stream, size_t size);
@@ -81,12 +84,14 @@ class Arena final : public Pool {
   bool supply_from_others(StreamHeap& stream, size_t size) REQUIRES(mutex_);
   bool collect(StreamHeap& stream, Stamp until, size_t smallest = 0) REQUIRES(mutex_);
   void look_at_contexts();
-  CUresult grow(StreamHeap& stream, size_t size) REQUIRES(mutex_);
+  void unmap_shared(size_t wanted, Stamp until, Chunks::Fit fit) REQUIRES(mutex_);
+
+  // In arena_growth.cpp.
+  CUresult grow(StreamHeap& stream, size_t size, size_t most_extra) REQUIRES(mutex_);
   Span choose_growth(StreamHeap& stream, size_t size, size_t least) REQUIRES(mutex_);
   bool must_not_grow_by(size_t growth, size_t size) REQUIRES(mutex_);
   bool move_free_chunks(StreamHeap& stream, Span growth, size_t size) REQUIRES(mutex_);
   void vacate_moved() REQUIRES(mutex_);
-  void unmap_shared(size_t wanted, Stamp until, Chunks::Fit fit) REQUIRES(mutex_);
 
   const SkippedWaits& skipped_waits_;
   StableList<Heap> streams_;
