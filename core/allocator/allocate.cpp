@@ -96,11 +96,11 @@ CUresult Allocator::take_on_miss(const Route& route, Request request, Block*& bl
   // yet.
   if (pool.traits.backing != Pool::Backing::kDriverPool && &pool.traits.kind != &kManagedMemory &&
       request.bytes <= memory.total) {
-    const size_t growth = round_up(request.bytes, kDriverPage);
+    size_t growth = round_up(request.bytes, kDriverPage);
     if (route.may_reuse && memory.in_the_way_of(growth) > 0 &&
-        (block = pool.gather(request)) != nullptr)
+        (block = pool.gather(request, memory.room_beyond(0), growth)) != nullptr)
       return CUDA_SUCCESS;
-    reclaimer_.make_room(memory, growth);
+    reclaimer_.make_room(memory, growth, pool.traits.backing == Pool::Backing::kMapping);
     request.most_extra = memory.room_beyond(growth);
   }
   if (pool.picks_blocks_in_the_way(request))

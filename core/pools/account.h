@@ -98,7 +98,7 @@ class Account {
   std::atomic<int> evictions{0};    // Under way: no longer cached, and not yet free.
   std::atomic<size_t> waste{0};     // In live blocks, beyond what the driver would have taken.
   std::atomic<size_t> mapped{0};    // What the program has made with cuMemCreate.
-  std::atomic<size_t> padding{0};   // Under a limit: the rest of the pages that idle blocks are in.
+  std::atomic<size_t> padding{0};   // The rest of the pages that have only idle blocks.
   Relaxed<size_t> taken_by_others;  // Of the card, when that was last looked at.
 
   // The default pool's release threshold, and whether the program has set one.

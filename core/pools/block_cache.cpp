@@ -217,13 +217,13 @@ void BlockCache::sort_small_blocks() {
 }
 
 void BlockCache::count(const Block& block, int in_use, int idle) {
-  const size_t padding = census_.totals().idle - bytes_;
+  const int64_t padding = census_.totals().padding;
   census_.change(block, in_use, idle);
   idle_blocks_ += idle;
   unearned_ = census_.totals().unearned;
   bytes_ += idle * block.size;
   if (idle != 0) account.cached += idle * block.size;
-  if (account.limit) account.padding += census_.totals().idle - bytes_ - padding;
+  if (census_.totals().padding != padding) account.padding += census_.totals().padding - padding;
 }
 
 Block* BlockCache::take(Block* block) {

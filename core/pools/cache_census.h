@@ -17,6 +17,7 @@ class CacheCensus {
     int64_t unearned = 0;  // The same for blocks that have not been earned.
     int64_t spare = 0;     // With each page that nothing else is known to be in.
     int64_t stranded = 0;  // Idle, in a page with a block that is in use.
+    int64_t padding = 0;   // The rest of each page that has only idle blocks.
   };
 
   // The number of blocks like this one that are in use, and that are idle, changes by so much.
@@ -61,7 +62,11 @@ class CacheCensus {
   };
 
   void count(const Page& page, int sign) {
-    if (page.in_use > 0) totals_.stranded += sign * page.idle_bytes;
+    if (page.in_use > 0) {
+      totals_.stranded += sign * page.idle_bytes;
+    } else if (page.idle > 0) {
+      totals_.padding += sign * (static_cast<int64_t>(kDriverPage) - page.idle_bytes);
+    }
     add(sign * static_cast<int64_t>(kDriverPage), page.idle > 0, page.unearned > 0,
         page.is_own && page.idle > 0 && page.in_use == 0);
   }

@@ -56,11 +56,13 @@ struct Memory : Account {
 
  private:
   size_t most_held(size_t growth) {
-    const size_t below_limit = excess(limit.value_or(SIZE_MAX), padding);
-    const size_t after = held + mapped + growth;
-    if (!bounds.like_plain || after <= kPeakAllowance) return below_limit;
-    raise_to(peak_needed_, std::max(excess(after, idle_bytes() + waste), usage.peak()));
-    return std::min(below_limit, peak_needed_ + peak_needed_ / 4 + kPeakAllowance);
+    size_t most = limit.value_or(SIZE_MAX);
+    if (const size_t after = held + mapped + growth;
+        bounds.like_plain && after + padding > kPeakAllowance) {
+      raise_to(peak_needed_, std::max(excess(after, idle_bytes() + waste), usage.peak()));
+      most = std::min(most, peak_needed_ + peak_needed_ / 4 + kPeakAllowance);
+    }
+    return excess(most, padding);
   }
 
   std::atomic<size_t> peak_needed_{0};  // At least this much was live at once.

@@ -53,7 +53,7 @@ void Reclaimer::reclaim(Memory& memory, const Goal& goal, Effort effort) {
       }
     }
   };
-  from_each(false);
+  if (!goal.caches_only) from_each(false);
   if (effort != Effort::kQuick) from_each(true);
   if (!waits_for_streams || memory.releasable_bytes() == 0) return;
   for (Context* context : registry_.contexts(memory)) {
@@ -63,9 +63,10 @@ void Reclaimer::reclaim(Memory& memory, const Goal& goal, Effort effort) {
   from_each(false);
 }
 
-void Reclaimer::make_room(Memory& memory, size_t bytes) {
+void Reclaimer::make_room(Memory& memory, size_t bytes, bool for_arena) {
   if (memory.in_the_way_of(bytes) == 0 || memory.idle_bytes() == 0) return;
-  reclaim(memory, {.amount = Goal::Amount::kRoomFor, .bytes = bytes}, Effort::kPastWork);
+  reclaim(memory, {.amount = Goal::Amount::kRoomFor, .bytes = bytes, .caches_only = for_arena},
+          Effort::kPastWork);
 }
 
 // Another thread may have launched work since the wait, and this free must not wait for that too.

@@ -19,6 +19,7 @@ struct Goal {
   Context* only = nullptr;  // If set, only that context's pools, and not the device's.
   size_t bytes = 0;
   Time deadline = Time::max();  // No further block is begun after this.
+  bool caches_only = false;
 };
 
 // Freeing a driver allocation waits for its context, and meanwhile holds up other threads'
@@ -41,7 +42,8 @@ class Reclaimer {
   void reclaim(Memory& memory, const Goal& goal, Effort effort);
 
   // Before the memory grows by `bytes`, so that its peak stays within its bound and GPUMEM_LIMIT.
-  void make_room(Memory& memory, size_t bytes);
+  // An arena that is about to grow keeps what it has, which lies beside the new bytes.
+  void make_room(Memory& memory, size_t bytes, bool for_arena = false);
 
   // Inside a free that has just waited for `context`: to the bound, and what housekeeping left.
   void after_free(Memory& memory, Context& context);

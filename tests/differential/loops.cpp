@@ -97,6 +97,7 @@ class Loops {
     const std::string size = sizes_[any_size()];
     std::string count = pick(kCounts);
     if (std::stoul(count) * std::stoul(size) > 500'000'000) count = "1";
+    if (place == "pinned") add("sync_context");  // Idle pinned blocks cannot go past running work.
     for (size_t rounds = 1 + below(4); rounds > 0; --rounds) {
       add("free_batch", {batch, "all"});
       add("malloc_batch", {batch, place, count, size});

@@ -12,10 +12,17 @@ constexpr size_t kRefillsToTakeAll = 16;
 
 }  // namespace
 
-Block* Arena::Heap::gather(const Request& request) {
+Block* Arena::Heap::gather(const Request& request, size_t room, size_t& growth) {
+  const size_t size = round_up(request.bytes, kAlignment);
   const Lock lock(arena_.mutex_);
-  return arena_.find_idle(*this, round_up(request.bytes, kAlignment), true) ? reuse(request)
-                                                                            : nullptr;
+  if (arena_.find_idle(*this, size, true)) return reuse(request);
+  if (const size_t missing = arena_.choose_growth(*this, size, 0).size(); missing > 0) {
+    growth = missing;
+    if (missing <= room) return nullptr;
+  }
+  Block* block = arena_.rearrange(*this, size, growth) ? reuse(request) : nullptr;
+  if (block != nullptr) account.statistics.misses.add();
+  return block;
 }
 
 CUresult Arena::Heap::create(const Request& request, Block*& block) {
@@ -40,14 +47,17 @@ Arena::Arena(Account& memory, BlockTable& blocks, const SkippedWaits& skipped_wa
       chunks_(memory, static_cast<CUdevice>(memory.device)) {}
 
 bool Arena::find_idle(StreamHeap& stream, size_t size, bool at_any_size) {
-  if (supply(stream, size)) return true;
-  if (!at_any_size && held_bytes() + size <= kSlack) return false;
-  if (supply_from_others(stream, size)) return true;
   const std::vector<StreamHeap::Point> points = stream.followed();
-  return std::any_of(points.begin(), points.end(), [&](StreamHeap::Point point) {
-    mutex_.check_held();
-    return adopt(stream, point, size);
-  });
+  const auto from_points = [&](bool one_range) REQUIRES(mutex_) {
+    for (const StreamHeap::Point point : points) {
+      if (adopt(stream, point, size, one_range)) return true;
+    }
+    return false;
+  };
+  // A large buffer that goes round several streams stays in one place, and leaves the rest free.
+  if ((size >= kMiB && from_points(true)) || supply(stream, size)) return true;
+  if (!at_any_size && held_bytes() + size <= kSlack) return false;
+  return supply_from_others(stream, size) || from_points(false);
 }
 
 CUresult Arena::refill(StreamHeap& stream, size_t size, size_t most_extra, bool& grew) {
@@ -61,18 +71,19 @@ CUresult Arena::refill(StreamHeap& stream, size_t size, size_t most_extra, bool&
   return is_short && find_idle(stream, size, true) ? CUDA_SUCCESS : result;
 }
 
-// Takes what was freed before a point that the stream comes after: one range if that is enough, so
-// that the rest stays free for others.
-bool Arena::adopt(StreamHeap& heap, StreamHeap::Point from, size_t size) {
+// Takes what was freed before a point that the stream comes after: one range that fits, or all.
+bool Arena::adopt(StreamHeap& heap, StreamHeap::Point from, size_t size, bool one_range) {
   std::vector<Block*> ranges;
   from.heap->with_ranges([&](FreeRanges& theirs) {
-    Block* fit = size >= kMiB ? theirs.good_fit(size) : nullptr;
-    ranges =
-        fit != nullptr && fit->stamp <= from.stamp ? std::vector{fit} : theirs.list(0, from.stamp);
+    if (!one_range) {
+      ranges = theirs.list(0, from.stamp);
+    } else if (Block* fit = theirs.good_fit(size); fit != nullptr && fit->stamp <= from.stamp) {
+      ranges = {fit};
+    }
     for (Block* range : ranges) theirs.remove(range);
   });
   for (Block* range : ranges) heap.adopt(range);
-  return supply(heap, size);
+  return !ranges.empty() && supply(heap, size);
 }
 
 bool Arena::borrow(StreamHeap& heap, CUstream stream, size_t size) {

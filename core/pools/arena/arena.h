@@ -20,7 +20,7 @@ class Arena final : public Pool {
     Heap(Arena& arena, ContextFences* owner)
         : StreamHeap(arena.account, arena.table, owner), arena_(arena) {}
 
-    Block* gather(const Request& request) override;
+    Block* gather(const Request& request, size_t room, size_t& growth) override;
     CUresult create(const Request& request, Block*& block) override;
     void recycle(Block* block) override { arena_.recycle(block); }
 
@@ -32,6 +32,7 @@ class Arena final : public Pool {
 
   StreamHeap& add_stream(ContextFences& owner) { return streams_.emplace_front(*this, &owner); }
   const StableList<Heap>& streams() const { return streams_; }
+  Heap& malloc_heap() { return malloc_heap_; }
 
   Block* reuse(const Request& request) override { return malloc_heap_.reuse(request); }
   CUresult create(const Request& request, Block*& block) override {
@@ -78,7 +79,8 @@ class Arena final : public Pool {
 
   void trim(const Goal& goal, Chunks::Fit fit);
   size_t free_chunk_bytes(bool look_at_all);
-  bool adopt(StreamHeap& heap, StreamHeap::Point from, size_t size) REQUIRES(mutex_);
+  bool adopt(StreamHeap& heap, StreamHeap::Point from, size_t size, bool one_range = false)
+      REQUIRES(mutex_);
   void give_all_shared(StreamHeap& stream) REQUIRES(mutex_);
   bool supply(StreamHeap& stream, size_t size) REQUIRES(mutex_);
   bool supply_from_others(StreamHeap& stream, size_t size) REQUIRES(mutex_);
@@ -88,9 +90,12 @@ class Arena final : public Pool {
 
   // In arena_growth.cpp.
   CUresult grow(StreamHeap& stream, size_t size, size_t most_extra) REQUIRES(mutex_);
-  Span choose_growth(StreamHeap& stream, size_t size, size_t least) REQUIRES(mutex_);
-  bool must_not_grow_by(size_t growth, size_t size) REQUIRES(mutex_);
-  bool move_free_chunks(StreamHeap& stream, Span growth, size_t size) REQUIRES(mutex_);
+  Span choose_growth(StreamHeap& stream, size_t size, size_t least, size_t spare = 0)
+      REQUIRES(mutex_);
+  CUresult find_room(StreamHeap& stream, size_t size, size_t least, size_t spare, Span& room)
+      REQUIRES(mutex_);
+  bool rearrange(StreamHeap& stream, size_t size, size_t& missing) REQUIRES(mutex_);
+  bool move_free_chunks(StreamHeap& stream, Span room, size_t size) REQUIRES(mutex_);
   void vacate_moved() REQUIRES(mutex_);
 
   const SkippedWaits& skipped_waits_;
@@ -109,7 +114,6 @@ class Arena final : public Pool {
   size_t given_back_ GUARDED_BY(mutex_) = 0;
   Stamp given_back_at_ GUARDED_BY(mutex_) = 0;
 
-  size_t peak_needed_ GUARDED_BY(mutex_) = 0;
   Relaxed<size_t> peak_held_;
   const StreamHeap* last_refilled_ GUARDED_BY(mutex_) = nullptr;
   size_t refills_in_a_row_ GUARDED_BY(mutex_) = 0;
@@ -123,6 +127,9 @@ class ArenaMalloc final : public Pool {
       : Pool({.backing = Backing::kMapping}, arena.account, arena.table, &owner), arena_(arena) {}
 
   Block* reuse(const Request& request) override { return arena_.reuse(request); }
+  Block* gather(const Request& request, size_t room, size_t& growth) override {
+    return arena_.malloc_heap().gather(request, room, growth);
+  }
   CUresult create(const Request& request, Block*& block) override {
     return arena_.create(request, block);
   }

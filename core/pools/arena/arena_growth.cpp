@@ -29,19 +29,17 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra) {
   // Steps grow with the arena, so that a large one has few chunks and a small one little to spare.
   const size_t step =
       std::min({held_bytes() / 64, Chunks::kLargest, round_down(most_extra, chunks_.granule())});
-  Span growth = choose_growth(stream, size, step);
-  if (growth.size() == 0) {
-    GPUMEM_TRY(chunks_.reserve(std::max(size, step)));
-    growth = choose_growth(stream, size, step);
-  }
-  const bool has_time =
-      held_bytes() + growth.size() > peak_held_ && now() > no_remap_until_ - kRemapHeadStart;
-  if (const Time start = now(); (must_not_grow_by(growth.size(), size) || has_time) &&
-                                move_free_chunks(stream, growth, size)) {
-    if (has_time)
-      no_remap_until_ = std::max(no_remap_until_, start) + (now() - start) * 2 * kRemapTimeShare;
-    if (supply(stream, size)) return CUDA_SUCCESS;
-    growth = choose_growth(stream, size, step);
+  Span growth;
+  GPUMEM_TRY(find_room(stream, size, step, 0, growth));
+  const bool has_time = held_bytes() + growth.size() > peak_held_ && free_bytes() >= kSlack / 2 &&
+                        now() > no_remap_until_ - kRemapHeadStart;
+  if (has_time || clearly_lacks(growth.size(), static_cast<CUdevice>(account.device))) {
+    const Time start = now();
+    size_t missing = 0;
+    const bool is_enough = rearrange(stream, size, missing);
+    no_remap_until_ = std::max(no_remap_until_, start) + (now() - start) * 2 * kRemapTimeShare;
+    if (is_enough) return CUDA_SUCCESS;
+    GPUMEM_TRY(find_room(stream, size, step, 0, growth));
   }
   if (clearly_lacks(excess(growth.size(), step), static_cast<CUdevice>(account.device)))
     return CUDA_ERROR_OUT_OF_MEMORY;
@@ -72,55 +70,77 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra) {
   return CUDA_SUCCESS;
 }
 
-// The front of the first hole that, with the free ranges around it, has room. Empty if none has.
-Span Arena::choose_growth(StreamHeap& stream, size_t size, size_t least) {
+// The front of the hole that needs the least to make room, with the free ranges around it. Empty if
+// no hole would do. The hole must go on for `spare` bytes after that.
+Span Arena::choose_growth(StreamHeap& stream, size_t size, size_t least, size_t spare) {
   const size_t granule = chunks_.granule();
   return stream.with_ranges([&](FreeRanges& own) {
     mutex_.check_held();
     const Runs runs(own, shared_);
+    Span best;
     for (const auto& [start, end] : chunks_.holes()) {
       if (runs.widen({start, end}, size).size() < size) continue;
       const size_t missing = excess(size, runs.widen({start, start}, size).size());
       const size_t bytes = round_up(std::max({missing, least, granule}), granule);
-      return Span{start, std::min(start + bytes, end)};
+      const Span front{start, std::min(start + bytes, end)};
+      if (end - front.end < spare) continue;
+      if (best.size() == 0 || front.size() < best.size()) best = front;
+      if (missing <= least) break;
     }
-    return Span{};
+    return best;
   });
 }
 
-// Whether that would take the arena well past what the driver's pool needs for the same blocks, or
-// past GPUMEM_LIMIT.
-bool Arena::must_not_grow_by(size_t growth, size_t size) {
-  peak_needed_ = std::max(
-      {peak_needed_, excess(held_bytes(), free_bytes()) + size, account.usage.arena().peak});
-  return (account.bounds.like_plain &&
-          held_bytes() + growth > peak_needed_ + peak_needed_ / 4 + kSlack) ||
-         account.held + growth > account.limit.value_or(SIZE_MAX) ||
-         clearly_lacks(growth, static_cast<CUdevice>(account.device));
+// The same, in new addresses if need be.
+CUresult Arena::find_room(StreamHeap& stream, size_t size, size_t least, size_t spare, Span& room) {
+  if ((room = choose_growth(stream, size, least, spare)).size() > 0) return CUDA_SUCCESS;
+  GPUMEM_TRY(chunks_.reserve(round_up(std::max(size, least), chunks_.granule()) + spare));
+  room = choose_growth(stream, size, least, spare);
+  return CUDA_SUCCESS;
 }
 
-// Fills the front of `growth` with free chunks that lie in the wrong place. The stream's own may
-// still be in use, but only by work that comes before its next.
-bool Arena::move_free_chunks(StreamHeap& stream, Span growth, size_t size) {
-  if (free_bytes() < kSlack / 2) return false;
+// Tries to give the stream a range of `size` by moving free chunks. If that is not enough, it may
+// set `missing` to what would still have to be mapped.
+bool Arena::rearrange(StreamHeap& stream, size_t size, size_t& missing) {
+  vacate_moved();
+  if (free_bytes() < chunks_.granule()) return false;
+  // A chunk can move only if it lies within one range.
+  shared_.join(kEndOfTime);
+  stream.with_ranges([](FreeRanges& own) { own.join(kEndOfTime); });
+  if (supply(stream, size)) return true;
+  // Chunks move whole, so the last one may reach further than is needed.
+  Span room;
+  if (find_room(stream, size, 0, Chunks::kLargest, room) != CUDA_SUCCESS) return false;
+  if (move_free_chunks(stream, room, size)) {
+    if (supply(stream, size)) return true;
+    room = choose_growth(stream, size, 0);
+  }
+  if (room.size() > 0) missing = room.size();
+  return false;
+}
+
+// Fills `room` with free chunks that lie in the wrong place. The stream's own may still be in use,
+// but only by work that comes before its next.
+bool Arena::move_free_chunks(StreamHeap& stream, Span room, size_t size) {
   std::vector<std::pair<Span, Stamp>> movable;
   stream.with_ranges([&](FreeRanges& own) {
     mutex_.check_held();
-    const Span spared = Runs(own, shared_).widen(growth, growth.size() + size);
-    size_t wanted = growth.size();
+    const Span spared = Runs(own, shared_).widen(room, size);
+    Address filled = room.start;
     for (FreeRanges* ranges : {&shared_, &own}) {
       for (Block* range : ranges->list(chunks_.granule(), kEndOfTime)) {
-        if (wanted == 0 || (range->address < spared.end && range->end() > spared.start)) continue;
+        if (filled >= room.end) return;
+        if (range->address < spared.end && range->end() > spared.start) continue;
         const Span chunks =
-            chunks_.chunks_within({range->address, range->end()}, wanted, Chunks::Fit::kAtMost);
+            chunks_.chunks_within({range->address, range->end()}, room.end - filled);
         if (chunks.size() == 0) continue;
         movable.emplace_back(chunks, range->stamp);
         ranges->cut(range, chunks);
-        wanted -= chunks.size();
+        filled += chunks.size();
       }
     }
   });
-  Address next = growth.start;
+  Address next = room.start;
   for (const auto& [span, stamp] : movable) {
     Span now_at = span;
     if (chunks_.move(span, next) == CUDA_SUCCESS) {
@@ -130,7 +150,7 @@ bool Arena::move_free_chunks(StreamHeap& stream, Span growth, size_t size) {
     }
     stream.adopt(new_record(now_at.start, now_at.size()));
   }
-  return next > growth.start;
+  return next > room.start;
 }
 
 void Arena::vacate_moved() {

@@ -36,7 +36,9 @@ class Runs {
     for (const FreeRanges* ranges : {&own_, &shared_}) {
       int tries = 0;
       ranges->bins().any_from_top([&](const Block* range) {
-        if (run.size() >= size || range->size < size / 4 || ++tries > kMostTries) return true;
+        if (run.size() >= size || range->size < std::min(size / 4, FreeRanges::kLargeRange) ||
+            ++tries > kMostTries)
+          return true;
         run = widen({range->address, range->end()}, size);
         return false;
       });

@@ -144,6 +144,7 @@ CUresult StreamHeap::add_fence(Timeline::Record record, Stamp& stamp) {
   // take the timeline over, or that stream's progress would retire them.
   const Lock lock(lock_);
   last_free_ = std::max(last_free_.get(), stamp);
+  last_fence_ = stamp;
   return CUDA_SUCCESS;
 }
 
@@ -193,7 +194,10 @@ Block* StreamHeap::carve(size_t size) {
 
 void StreamHeap::dissolve(Block* block) {
   table.erase(block);
-  ranges_.insert(block, fence_clock.last_tick());
+  // A large range that others can have sooner stays apart, as it would take on this block's stamp.
+  const Stamp covered = context == nullptr ? 0 : std::max(last_fence_, retired());
+  ranges_.insert(block,
+                 std::max(fence_clock.last_tick(), std::min<Stamp>(covered, block->stamp - 1) + 1));
 }
 
 void StreamHeap::finish_free(FollowUp follow_up, CUstream stream) {

@@ -142,6 +142,7 @@ class alignas(64) StreamHeap : public Pool {
   // The last block allocated for each hash of address. Entries may be stale.
   std::array<Block*, kSlots> recent_ GUARDED_BY(lock_){};
 
+  Stamp last_fence_ GUARDED_BY(lock_) = 0;
   uint64_t fence_each_until_ GUARDED_BY(lock_) = 0;  // A value of frees_.
   uint64_t launches_at_fence_ GUARDED_BY(lock_) = 0;
   uint64_t allocations_at_fence_ GUARDED_BY(lock_) = 0;
