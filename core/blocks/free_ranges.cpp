@@ -52,8 +52,20 @@ void FreeRanges::insert(Span span, Stamp stamp, Stamp old_before) {
   insert(range, old_before);
 }
 
-Block* FreeRanges::take(size_t size) {
+Block* FreeRanges::range_to_cut(size_t size, Stamp old_before) {
   Block* range = bins_.find(size);
+  if (range == nullptr || range->size < kLargeRange || range->size == size) return range;
+  if (range->stamp < old_before) old_before = 0;
+  for (;;) {
+    Block* neighbour = ending_at(range->address);
+    if (!may_coalesce(neighbour, old_before)) neighbour = starting_at(range->end());
+    if (!may_coalesce(neighbour, old_before)) return range;
+    merge(range, neighbour);
+  }
+}
+
+Block* FreeRanges::take(size_t size, Stamp old_before) {
+  Block* range = range_to_cut(size, old_before);
   if (range == nullptr) return nullptr;
   if (range->size == size) {
     remove(range);
@@ -100,15 +112,7 @@ void FreeRanges::join(Stamp until) {
     const Block* next = starting_at(range->end());
     if (next != nullptr && next->stamp <= until) seams.push_back(range->end());
   }
-  for (const Address seam : seams) {
-    Block* left = ending_at(seam);
-    Block* right = starting_at(seam);
-    remove(left);
-    remove(right);
-    absorb(left, right);
-    spare_.put(right);
-    link(left);
-  }
+  for (const Address seam : seams) merge(ending_at(seam), starting_at(seam));
 }
 
 std::vector<Block*> FreeRanges::list(size_t size, Stamp until) const {
@@ -139,6 +143,14 @@ void FreeRanges::check_invariants() const {
     CHECK(starting_at(range->address) == range && ending_at(range->end()) == range);
     last_end = range->end();
   }
+}
+
+void FreeRanges::merge(Block* range, Block* neighbour) {
+  remove(range);
+  remove(neighbour);
+  absorb(range, neighbour);
+  spare_.put(neighbour);
+  link(range);
 }
 
 void FreeRanges::link(Block* range) {

@@ -32,8 +32,13 @@ class FreeRanges {
   void insert(Block* range, Stamp old_before = 0);
   void insert(Span span, Stamp stamp, Stamp old_before = 0);
 
-  // Cuts `size` bytes from the front of a range that fits well. Null if there is none.
-  Block* take(size_t size);
+  // A range to cut `size` bytes from, or null. A large one that does not fit exactly is first
+  // joined with its neighbours, or each might be left with a useless end; but not a young one with
+  // old ones.
+  Block* range_to_cut(size_t size, Stamp old_before);
+
+  // Cuts the bytes from the front of that range.
+  Block* take(size_t size, Stamp old_before = 0);
 
   // Removes a whole range; the caller gets the record.
   void remove(Block* range);
@@ -61,6 +66,7 @@ class FreeRanges {
 
  private:
   static Address end_key(Address address) { return address | 1; }
+  void merge(Block* range, Block* neighbour);
   void link(Block* range);
 
   SizeBins bins_;

@@ -68,9 +68,11 @@ class Pool : public BlockOwner {
   // An idle block of at least the request's size, with no driver call, or null.
   virtual Block* reuse(const Request& /*request*/) { return nullptr; }
 
-  // The same, by whatever it takes short of holding more memory. If that is not enough, it may
-  // lower `growth`, the bytes that create() would have to take.
-  virtual Block* gather(const Request& /*request*/, size_t& /*growth*/) { return nullptr; }
+  // The same, by whatever it takes short of holding more memory. Otherwise it may lower `growth`,
+  // the bytes that create() would have to take. It need not try hard if those fit in `room`.
+  virtual Block* gather(const Request& /*request*/, size_t /*room*/, size_t& /*growth*/) {
+    return nullptr;
+  }
 
   // Whether some idle blocks should go before create(). It has then given those the stamp 0.
   virtual bool picks_blocks_in_the_way(const Request& /*request*/) { return false; }

@@ -1,4 +1,5 @@
 // The four bounds on memory that hold with default settings. The docs cite these tests by name.
+#include <array>
 #include <map>
 #include <random>
 
@@ -55,6 +56,7 @@ TEST_P(MemoryBounds, PeakIsAtMostAQuarterMoreThanOnPlainCudaPlus64MiB) {
            source.cycle(bytes, 5);
        }},
       {"many small blocks, and then a large one", [&] { source.cycle(300 * kKiB, 4, 1200); }},
+      {"blocks that each leave half a page empty", [&] { source.cycle(kMiB + 4, 4, 200); }},
       {"another kind of call first", [&] { other.cycle(400 * kMiB, 5); }},
       {"another context first",
        [&] {
@@ -75,6 +77,50 @@ TEST_P(MemoryBounds, PeakIsAtMostAQuarterMoreThanOnPlainCudaPlus64MiB) {
     });
     EXPECT_LE(peak.pooled, peak_bound(peak.plain)) << shape.first;
   }
+}
+
+TEST(MemoryBoundsOfAsyncBlocks, PeakHoldsForLargeRandomSizesWithNoWait) {
+  scenario({"GPUSIM_MEMORY=" + std::to_string(16 * kGiB)}, [] {
+    Meter meter(cu);
+    std::mt19937 random(1);
+    std::array<std::pair<CUdeviceptr, size_t>, 6> slots{};
+    size_t live = 0;
+    size_t peak = 0;
+    for (int step = 0; step < 300; ++step) {
+      auto& [block, bytes] = slots[random() % slots.size()];
+      OK(cu.MemFreeAsync(block, nullptr));
+      live -= std::exchange(bytes, 1 + random() % kGiB);
+      block = async_block(bytes, nullptr);
+      peak = std::max(peak, live += bytes);
+      meter.sample();
+    }
+    REQUIRE_AT_MOST(meter.card_peak(), peak_bound(peak));
+  });
+}
+
+TEST(MemoryBoundsOfAsyncBlocks, OneThatIsStillInUseDoesNotHoldBackAnEarnedCache) {
+  const Figures peak = measure_both([](Meter& meter) {
+    kAsyncSource.cycle(420 * kMiB, 3);
+    CUstream maker = new_stream();
+    CUstream user = new_stream();
+    CUevent event = new_event();
+    const auto hand_over = [&](CUstream from, CUstream to) {
+      OK(cu.EventRecord(event, from));
+      OK(cu.StreamWaitEvent(to, event, 0));
+    };
+    keep_busy(user);
+    for (int round = 0; round < 4; ++round) {
+      const CUdeviceptr buffer = async_block(100 * kMiB, maker);
+      hand_over(maker, user);
+      OK(cu.MemFreeAsync(buffer, user));
+      hand_over(user, maker);
+    }
+    device_block(420 * kMiB);
+    meter.sample();
+    if (!on_gpu()) sim->release();
+    return meter.card_peak();
+  });
+  EXPECT_LE(peak.pooled, peak_bound(peak.plain));
 }
 
 TEST_P(MemoryBounds, IdleMemoryBeyond64MiBIsNotKeptWithoutReuse) {

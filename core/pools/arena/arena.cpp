@@ -209,7 +209,7 @@ bool Arena::supply(StreamHeap& stream, size_t size) {
   return stream.with_ranges([&](FreeRanges& own) {
     mutex_.check_held();
     if (own.good_fit(size) != nullptr) return true;
-    if (Block* range = shared_.good_fit(size)) {
+    if (Block* range = shared_.range_to_cut(size, fence_clock.last_tick())) {
       const size_t share = std::min(range->size, stream.next_refill(size));
       const Span part{range->address, range->address + share};
       own.insert(part, range->stamp);

@@ -187,7 +187,7 @@ Block* StreamHeap::claim(Address address) {
 }
 
 Block* StreamHeap::carve(size_t size) {
-  Block* block = ranges_.take(size);
+  Block* block = ranges_.take(size, fence_clock.last_tick());
   if (block != nullptr) enter(block);
   return block;
 }
