@@ -94,11 +94,9 @@ class Account {
   ShadowCache shadow;
   std::atomic<size_t> held{0};  // Got from the driver: live and idle.
   std::atomic<size_t> peak_held{0};
-  std::atomic<size_t> cached{0};    // In block caches.
   std::atomic<int> evictions{0};    // Under way: no longer cached, and not yet free.
   std::atomic<size_t> waste{0};     // In live blocks, beyond what the driver would have taken.
   std::atomic<size_t> mapped{0};    // What the program has made with cuMemCreate.
-  std::atomic<size_t> padding{0};   // The rest of the pages that have only idle blocks.
   Relaxed<size_t> taken_by_others;  // Of the card, when that was last looked at.
 
   // The default pool's release threshold, and whether the program has set one.

@@ -8,7 +8,7 @@ namespace {
 
 // With Bounds::like_plain, for all live blocks together. It leaves some of 64 MiB to the arena.
 constexpr size_t kMostWaste = 32 * kMiB;
-constexpr int64_t kMostStranded = 16 * kMiB;
+constexpr size_t kMostStranded = 16 * kMiB;
 
 }  // namespace
 
@@ -66,7 +66,7 @@ CUresult BlockCache::create(const Request& request, Block*& block) {
   account.waste += waste_of(size, exact);
   block->earned = earned;
   const Lock lock(lock_);
-  count(*block, 1, 0);
+  count<1, 0>(*block);
   return CUDA_SUCCESS;
 }
 
@@ -78,7 +78,7 @@ void BlockCache::recycle(Block* block) {
   const Lock lock(lock_);
   block->stamp = fence_clock.read();
   bins_.insert(block);
-  count(*block, -1, 1);
+  count<-1, 1>(*block);
   ++recycled_since_sort_;
 }
 
@@ -113,12 +113,17 @@ size_t BlockCache::cost_of_keeping(const Block& block) {
 
 size_t BlockCache::releasable_bytes() {
   const Lock lock(lock_);
-  return census_.totals().idle;
+  return census_.idle();
 }
 
 size_t BlockCache::spare_bytes() {
   const Lock lock(lock_);
-  return census_.totals().spare;
+  return census_.spare();
+}
+
+size_t BlockCache::padding_bytes() {
+  const Lock lock(lock_);
+  return census_.padding();
 }
 
 void BlockCache::check_invariants() {
@@ -126,8 +131,7 @@ void BlockCache::check_invariants() {
   if (!alive) return;  // The driver may have given its addresses to others.
   const Lock lock(lock_);
   CHECK(bins_.check_invariants() == bytes_);
-  CHECK(census_.totals().idle >= static_cast<int64_t>(bytes_) &&
-        (bytes_ > 0 || census_.totals().idle == 0));
+  CHECK(census_.idle() >= bytes_ && (bytes_ > 0 || census_.idle() == 0));
   bins_.any_from(0, [&](Block* block) {
     CHECK(table.visit(block->address, [&](const Block& entry) { CHECK(&entry == block); }));
     return false;
@@ -137,7 +141,7 @@ void BlockCache::check_invariants() {
 void BlockCache::uncount(const Block& block) {
   account.remove_held(block.size);
   const Lock lock(lock_);
-  count(block, -1, 0);
+  count<-1, 0>(block);
   if (!account.bounds.like_plain) return;
   ghosts_.add(footprint(block.requested),
               block.state == Block::State::kIdle ? block.stamp.get() : fence_clock.read());
@@ -188,12 +192,12 @@ void BlockCache::look_at_card() {
 size_t BlockCache::waste_allowance() const {
   const size_t usable =
       std::min(account.limit.value_or(SIZE_MAX), excess(account.total, account.taken_by_others));
-  const size_t share = excess(usable, excess(account.held, account.cached)) / 100;
+  const size_t share = excess(usable, excess(account.held, bytes_)) / 100;
   return excess(account.bounds.like_plain ? std::min(share, kMostWaste) : share, account.waste);
 }
 
 bool BlockCache::strands_too_much() const {
-  return account.bounds.like_plain && census_.totals().stranded > kMostStranded;
+  return account.bounds.like_plain && census_.stranded() > kMostStranded;
 }
 
 std::vector<Block*> BlockCache::small_blocks() const {
@@ -216,19 +220,17 @@ void BlockCache::sort_small_blocks() {
   recycled_since_sort_ = 0;
 }
 
-void BlockCache::count(const Block& block, int in_use, int idle) {
-  const int64_t padding = census_.totals().padding;
-  census_.change(block, in_use, idle);
-  idle_blocks_ += idle;
-  unearned_ = census_.totals().unearned;
-  bytes_ += idle * block.size;
-  if (idle != 0) account.cached += idle * block.size;
-  if (census_.totals().padding != padding) account.padding += census_.totals().padding - padding;
+template <int kInUse, int kIdle>
+void BlockCache::count(const Block& block) {
+  census_.change<kInUse, kIdle>(block);
+  idle_blocks_ += kIdle;
+  bytes_ += kIdle * block.size;
+  unearned_ = census_.unearned();
 }
 
 Block* BlockCache::take(Block* block) {
   bins_.remove(block);
-  count(*block, 1, -1);
+  count<1, -1>(*block);
   return block;
 }
 

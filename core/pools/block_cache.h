@@ -35,6 +35,7 @@ class BlockCache final : public Pool {
   size_t cost_of_keeping(const Block& block) override;
   size_t releasable_bytes() override;
   size_t spare_bytes() override;
+  size_t padding_bytes() override;
   void check_invariants() override;
 
  private:
@@ -46,7 +47,8 @@ class BlockCache final : public Pool {
   bool strands_too_much() const REQUIRES(lock_);
   std::vector<Block*> small_blocks() const REQUIRES(lock_);
   void sort_small_blocks() REQUIRES(lock_);
-  void count(const Block& block, int in_use, int idle) REQUIRES(lock_);
+  template <int kInUse, int kIdle>
+  void count(const Block& block) REQUIRES(lock_);
   Block* take(Block* block) REQUIRES(lock_);
   Block* take_oldest(Stamp freed_by);
 

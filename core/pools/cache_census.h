@@ -1,7 +1,7 @@
 // What a block cache's idle blocks take of the card, in constant time.
 #pragma once
 
-#include <tsl/robin_map.h>
+#include <unordered_map>
 
 #include "core/pools/size_classes.h"
 
@@ -12,72 +12,90 @@ namespace gpumem {
 // Invariant: the totals are the sums over the large blocks and pages_. Not thread-safe.
 class CacheCensus {
  public:
-  struct Totals {
-    int64_t idle = 0;      // With each page that has an idle block.
-    int64_t unearned = 0;  // The same for blocks that have not been earned.
-    int64_t spare = 0;     // With each page that nothing else is known to be in.
-    int64_t stranded = 0;  // Idle, in a page with a block that is in use.
-    int64_t padding = 0;   // The rest of each page that has only idle blocks.
-  };
-
   // The number of blocks like this one that are in use, and that are idle, changes by so much.
-  void change(const Block& block, int in_use, int idle) {
-    const int unearned = block.earned ? 0 : idle;
-    if (block.size > kLargestPacked)
-      return add(static_cast<int64_t>(block.size), idle, unearned, idle);
-    // The driver fills a new page from its start. Any other page has something of someone else's.
-    const auto entry =
-        pages_.try_emplace(block.address / kDriverPage, Page{block.address % kDriverPage == 0})
-            .first;
-    Page& page = entry.value();
-    count(page, -1);
-    page.in_use += in_use;
-    page.idle += idle;
-    page.idle_bytes += idle * static_cast<int64_t>(block.size);
-    page.unearned += unearned;
-    count(page, 1);
-    if (page.in_use + page.idle == 0) pages_.erase(entry);
+  template <int kInUse, int kIdle>
+  void change(const Block& block) {
+    const int unearned = block.earned ? 0 : kIdle;
+    if (block.size > kLargestPacked) {
+      large_.idle += kIdle * block.size;
+      large_.unearned += unearned * block.size;
+      return;
+    }
+    Page& page = page_of(block);
+    count<-1>(page);
+    page.in_use += kInUse;
+    page.idle_bytes += kIdle * block.size;
+    if (unearned != 0) {
+      unearned_pages_ -= page.unearned > 0 ? 1 : 0;
+      page.unearned += unearned;
+      unearned_pages_ += page.unearned > 0 ? 1 : 0;
+    }
+    count<1>(page);
+    if (kInUse + kIdle < 0 && page.in_use == 0 && page.idle_bytes == 0) {
+      pages_.erase(last_number_);
+      last_page_ = nullptr;
+    }
   }
 
-  // What `unearned` would grow by with this block.
-  size_t cost_of(const Block& block) const {
+  // The idle bytes, counting as a whole each page that has an idle block, an unearned one, or
+  // nothing else that is known of.
+  size_t idle() const { return large_.idle + (idle_only_.pages + mixed_.pages) * kDriverPage; }
+  size_t unearned() const { return large_.unearned + unearned_pages_ * kDriverPage; }
+  size_t spare() const { return large_.idle + spare_pages_ * kDriverPage; }
+
+  // Idle bytes in a page with a block that is in use; and the rest of the other pages.
+  size_t stranded() const { return mixed_.idle_bytes; }
+  size_t padding() const { return idle_only_.pages * kDriverPage - idle_only_.idle_bytes; }
+
+  // What unearned() would grow by with this block.
+  size_t cost_of(const Block& block) {
     if (block.size > kLargestPacked) return block.size;
-    return pages_.at(block.address / kDriverPage).unearned > 0 ? 0 : kDriverPage;
+    return page_of(block).unearned > 0 ? 0 : kDriverPage;
   }
 
   // For an idle block that is small enough to share a page.
-  bool is_stranded(const Block& block) const {
-    return pages_.at(block.address / kDriverPage).in_use > 0;
-  }
-
-  const Totals& totals() const { return totals_; }
+  bool is_stranded(const Block& block) { return page_of(block).in_use > 0; }
 
  private:
   struct Page {
     bool is_own;
     int in_use = 0;
-    int idle = 0;
     int unearned = 0;
-    int64_t idle_bytes = 0;
+    size_t idle_bytes = 0;
+  };
+  struct Pages {
+    size_t pages = 0;
+    size_t idle_bytes = 0;
   };
 
-  void count(const Page& page, int sign) {
-    if (page.in_use > 0) {
-      totals_.stranded += sign * page.idle_bytes;
-    } else if (page.idle > 0) {
-      totals_.padding += sign * (static_cast<int64_t>(kDriverPage) - page.idle_bytes);
-    }
-    add(sign * static_cast<int64_t>(kDriverPage), page.idle > 0, page.unearned > 0,
-        page.is_own && page.idle > 0 && page.in_use == 0);
-  }
-  void add(int64_t bytes, int idle, int unearned, int spare) {
-    totals_.idle += bytes * idle;
-    totals_.unearned += bytes * unearned;
-    totals_.spare += bytes * spare;
+  Page& page_of(const Block& block) {
+    if (last_page_ != nullptr && last_number_ == block.address / kDriverPage) return *last_page_;
+    last_number_ = block.address / kDriverPage;
+    // The driver fills a new page from its start. Any other page has something of someone else's.
+    const Page fresh{block.address % kDriverPage == 0};
+    return *(last_page_ = &pages_.try_emplace(last_number_, fresh).first->second);
   }
 
-  Totals totals_;
-  tsl::robin_map<Address, Page, AddressHash> pages_;
+  template <int kSign>
+  void count(const Page& page) {
+    if (page.idle_bytes == 0) return;
+    Pages& kind = page.in_use > 0 ? mixed_ : idle_only_;
+    kind.pages += kSign;
+    kind.idle_bytes += kSign * page.idle_bytes;
+    if (page.in_use == 0 && page.is_own) spare_pages_ += kSign;
+  }
+
+  struct {
+    size_t idle = 0;
+    size_t unearned = 0;
+  } large_;
+  Pages idle_only_;
+  Pages mixed_;
+  size_t spare_pages_ = 0;
+  size_t unearned_pages_ = 0;
+  std::unordered_map<Address, Page> pages_;
+  Address last_number_ = 0;
+  Page* last_page_ = nullptr;
 };
 
 }  // namespace gpumem

@@ -19,7 +19,7 @@ struct Memory : Account {
   bool admits(const Block& block) const {
     if (block.no_reuse || block.size > idle_bound()) return false;
     // Idle pinned blocks cannot be given back past running work, so this one goes instead.
-    if (on_host() && idle_bytes() > idle_bound()) return false;
+    if (on_host() && held > idle_bound() && idle_bytes() > idle_bound()) return false;
     if (!bounds.like_plain || block.earned) return true;
     return unearned_bytes() + pool_of(block).cost_of_keeping(block) <= kUnearned;
   }
@@ -31,6 +31,7 @@ struct Memory : Account {
 
   // The idle bytes that must go now, with `coming` more about to be idle.
   size_t over_bound(size_t coming = 0) {
+    if (held <= idle_bound() && held + mapped <= most_held_so_far()) return 0;
     const size_t idle = idle_bytes() + coming;
     return std::max(excess(idle, idle_bound()),
                     bounds.like_plain ? std::min(idle, in_the_way_of(0)) : 0);
@@ -39,6 +40,14 @@ struct Memory : Account {
   size_t unearned_bytes() const { return sum(&Pool::unearned_bytes) + pending.bytes(); }
   size_t idle_bytes() const { return sum(&Pool::idle_bytes) + pending.bytes(); }
   size_t releasable_bytes() const { return sum(&Pool::releasable_bytes) + pending.bytes(); }
+
+  // The idle blocks that are whole allocations of the driver's.
+  size_t cached_bytes() const {
+    size_t bytes = 0;
+    for (Pool* pool : pools)
+      bytes += pool->traits.backing == Pool::Backing::kAllocation ? pool->idle_bytes() : 0;
+    return bytes;
+  }
 
   size_t sum(auto measure, const Pool* except = nullptr) const {
     size_t bytes = 0;
@@ -56,13 +65,15 @@ struct Memory : Account {
 
  private:
   size_t most_held(size_t growth) {
-    size_t most = limit.value_or(SIZE_MAX);
-    if (const size_t after = held + mapped + growth;
-        bounds.like_plain && after + padding > kPeakAllowance) {
-      raise_to(peak_needed_, std::max(excess(after, idle_bytes() + waste), usage.peak()));
-      most = std::min(most, peak_needed_ + peak_needed_ / 4 + kPeakAllowance);
-    }
-    return excess(most, padding);
+    if (!bounds.like_plain && !limit) return SIZE_MAX;
+    raise_to(peak_needed_,
+             std::max(excess(held + mapped + growth, idle_bytes() + waste), usage.peak()));
+    return excess(most_held_so_far(), sum(&Pool::padding_bytes));
+  }
+  size_t most_held_so_far() const {
+    const size_t needed = peak_needed_;
+    return std::min(limit.value_or(SIZE_MAX),
+                    bounds.like_plain ? needed + needed / 4 + kPeakAllowance : SIZE_MAX);
   }
 
   std::atomic<size_t> peak_needed_{0};  // At least this much was live at once.

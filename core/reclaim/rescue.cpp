@@ -74,7 +74,7 @@ CUresult Rescue::recover(Forward attempt, Memory* memory, size_t bytes) {
   };
   const auto patiently = [&](Device& each) {
     if (!could_fit(each, bytes)) return false;
-    const bool pins_addresses = addresses_are_limited() && registry_.pinned.cached > 0;
+    const bool pins_addresses = addresses_are_limited() && registry_.pinned.cached_bytes() > 0;
     if (pins_addresses) reclaimer_.reclaim(registry_.pinned, {}, Effort::kWait);
     if (!is_worth_a_wait(each, bytes)) return pins_addresses;
     reclaimer_.reclaim(each, {}, Effort::kWait);
@@ -107,7 +107,9 @@ std::optional<size_t> Rescue::free_bytes(const Device& device) {
 // Plain CUDA would have released what the program has freed by cudaFree or has waited for. Frees
 // that are still on their streams are worth a wait only if the card is known to be short of them.
 bool Rescue::is_worth_a_wait(Device& device, size_t bytes) {
-  return device.cached + device.evictions + device.pending.bytes() + device.overdue_bytes() > 0 ||
+  return device.cached_bytes() + device.evictions + device.pending.bytes() +
+                 device.overdue_bytes() >
+             0 ||
          device.driver_pool ||
          bytes + Chunks::kLargest > free_bytes(device).value_or(bytes > 0 ? 0 : SIZE_MAX);
 }
@@ -135,7 +137,7 @@ size_t Rescue::help_neighbour(Device& device, const NeighbourRequest& request) {
         device, {Goal::Amount::kDownTo, kEndOfTime, nullptr, to_keep, now() + Reclaimer::kSlice},
         Effort::kPastWork);
     given += excess(before, device.held);
-    if (device.sum(&Pool::spare_bytes) + device.cached + device.pending.bytes() == 0) break;
+    if (device.sum(&Pool::spare_bytes) + device.cached_bytes() + device.pending.bytes() == 0) break;
     std::this_thread::sleep_for(Reclaimer::kSlice / 4);
   }
   return given;
