@@ -31,7 +31,7 @@ cross:
 	@$(WITH) library nvcc tests cross -- scripts/cross $(BUILD)
 
 bench:
-	@$(WITH) library nvcc bench -- scripts/bench $(BUILD) $(ARGS)
+	@$(WITH) library nvcc bench maths -- scripts/bench $(BUILD) $(ARGS)
 
 clean:
 	rm -rf $(BUILD)

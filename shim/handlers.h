@@ -32,6 +32,7 @@ inline constexpr auto retry = work<&WorkCalls::retry>;
 inline constexpr auto wait_first = work<&WorkCalls::wait_first>;
 inline constexpr auto launch = work<&WorkCalls::launch>;
 inline constexpr auto launch_on_any_stream = work<&WorkCalls::launch_on_any_stream>;
+inline constexpr auto event_in_graph = work<&WorkCalls::put_event_in_graph>;
 inline constexpr auto launch_on_host = work<&WorkCalls::launch_on_host>;
 
 // For a function whose effect on streams and memory gpumem cannot follow.

@@ -78,7 +78,7 @@ CUresult Allocator::take_block(const Route& route, const Request& request) {
   Pool& pool = *route.pool;
   Block* block = route.may_reuse ? pool.reuse(request) : nullptr;
   if (block == nullptr) GPUMEM_TRY(take_on_miss(route, request, block));
-  pool.account.usage.charge(request.bytes, pool.is_stream_heap());
+  pool.account.usage.charge(request.bytes, pool.gauge());
   request.set_address(block->address);
   block->hand_out(pool, request.bytes);
   return CUDA_SUCCESS;
@@ -92,19 +92,19 @@ CUresult Allocator::take_on_miss(const Route& route, Request request, Block*& bl
     memory.pending.drain();
     if (route.may_reuse && (block = pool.reuse(request)) != nullptr) return CUDA_SUCCESS;
   }
-  // The driver's pool says only afterwards whether it has grown, and managed memory takes no room
-  // yet.
-  if (pool.traits.backing != Pool::Backing::kDriverPool && &pool.traits.kind != &kManagedMemory &&
-      request.bytes <= memory.total) {
+  // The driver's pool says only afterwards whether it has grown.
+  if (pool.traits.backing != Pool::Backing::kDriverPool && request.bytes <= memory.total) {
     size_t growth = round_up(request.bytes, kDriverPage);
     if (route.may_reuse && memory.in_the_way_of(growth) > 0 &&
         (block = pool.gather(request, memory.room_beyond(0), growth)) != nullptr)
       return CUDA_SUCCESS;
-    reclaimer_.make_room(memory, growth, pool.traits.backing == Pool::Backing::kMapping);
+    reclaimer_.make_room(memory, growth, &pool.store() != &pool ? &pool.store() : nullptr);
     request.most_extra = memory.room_beyond(growth);
   }
   if (pool.picks_blocks_in_the_way(request))
-    reclaimer_.reclaim(memory, {.freed_by = 0, .only = route.context}, Effort::kIfIdle);
+    reclaimer_.reclaim(
+        memory, {.freed_by = 0, .only = route.context, .deadline = now() + Reclaimer::kSlice},
+        Effort::kIfIdle);
   GPUMEM_TRY(pool.create(request, block));
   // A graph may free a block unseen, and a reset on another thread may not have been noted yet.
   if (Block* stale = pool.enter(block)) {

@@ -12,15 +12,6 @@ CUresult refuse(const FreeRequest& request) {
   return (request.call == Call::kFreeHost ? kPinnedMemory : kDeviceMemory).release(nowhere);
 }
 
-// A real async free comes after the work that its stream is implicitly ordered with.
-CUresult keep_implicit_order(ImplicitOrder& implicit, StreamHeap& heap, CUstream stream) {
-  if (!implicit.has_work_since(heap.ordered, stream)) return CUDA_SUCCESS;
-  const ImplicitOrder::Epoch epoch = implicit.end_epoch();
-  GPUMEM_TRY(heap.follow_implicit_order(stream));
-  raise_to(heap.ordered, epoch);
-  return CUDA_SUCCESS;
-}
-
 }  // namespace
 
 CUresult Allocator::free(const FreeRequest& request) {
@@ -85,7 +76,7 @@ CUresult Allocator::free_by_driver(Block* block, const FreeRequest& request) {
   context->own_streams().start_callback_thread();
   context->driver_frees().note_async_free(size);
   if (!pool.traits.stream_ordered && !is_default_stream(request.stream)) {
-    registry_.heap_of(request.stream);  // So that its destruction is noticed.
+    registry_.find_or_open(request.stream);  // So that its destruction is noticed.
     context->own_streams().note_free(request.stream);
   }
   return CUDA_SUCCESS;
@@ -108,14 +99,16 @@ CUresult Allocator::free_on_stream(Block* block, const FreeRequest& request) {
   const bool stopped = ordering_.pooling_stopped;
   if (stopped && driver_can_free) return free_by_driver(block, request);
   if (stopped) ordering_.implicit.note_work_everywhere();
-  StreamHeap* heap = registry_.heap_of(request.stream);
-  if (heap == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  Stream* stream = registry_.find_or_open(request.stream);
+  if (stream == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   // Before the free has a stamp, which a wait on another thread could retire at once.
-  GPUMEM_TRY(keep_implicit_order(ordering_.implicit, *heap, request.stream));
+  GPUMEM_TRY(stream->keep_implicit_order(ordering_.implicit, request.stream));
 
-  if (pool.is_stream_heap() && &heap->account == &memory && !stopped) {
+  if (pool.is_stream_heap() && &static_cast<Context&>(stream->context).device == &memory &&
+      !stopped) {
+    StreamHeap& heap = static_cast<Arena&>(pool.store()).heap_of(*stream);
     memory.return_quota(block->requested);
-    heap->free(block, request.stream);
+    heap.free(block, request.stream);
     return CUDA_SUCCESS;
   }
   if (driver_can_free && (!memory.admits(*block) || memory.over_bound(block->size) > 0)) {
@@ -123,9 +116,9 @@ CUresult Allocator::free_on_stream(Block* block, const FreeRequest& request) {
   }
   // This stream's heap cannot take the block, so it waits for a fence of its own.
   Stamp stamp = 0;
-  GPUMEM_TRY(heap->record_fence(request.stream, stamp));
+  GPUMEM_TRY(stream->record_fence(request.stream, stamp));
   count_free(*block, request.call);
-  memory.pending.push(block, {heap->timeline(), stamp});
+  memory.pending.push(block, {&stream->timeline, stamp});
   return CUDA_SUCCESS;
 }
 
@@ -185,7 +178,7 @@ void Allocator::lose_blocks_of(Context& context, bool on_purpose) {
 // The claimed block no longer counts as live.
 void Allocator::uncount(const Block& block) {
   Pool& pool = pool_of(block);
-  pool.account.usage.release(block.requested, pool.is_stream_heap());
+  pool.account.usage.release(block.requested, pool.gauge());
   if (pool.traits.kind.limited) pool.account.return_quota(block.requested);
   pool.note_free(block);
 }

@@ -49,17 +49,19 @@ Allocator::Route Allocator::route_async(const Request& request) {
 
   const bool named = request.call == Call::kMallocFromPool;
   Device* device = named ? registry_.holding(request.named_pool) : &context->device;
-  const bool from_default =
-      device != nullptr &&
-      (named ? request.named_pool == device->default_pool() : !device->other_pool_chosen);
-  if (from_default && device == &context->device && settings_.use_pool &&
-      device->properties.has_vmm && device->properties.has_pools && !device->reuse_restricted &&
-      !ordering_.pooling_stopped && is_poolable(request.bytes, *device)) {
-    return {registry_.heap_of(request.stream), context};
+  Arena* arena = device == nullptr ? nullptr
+                 : named           ? device->arena_for(request.named_pool)
+                                   : device->current_arena();
+  if (arena != nullptr && device == &context->device && settings_.use_pool &&
+      device->properties.has_vmm && device->properties.has_pools &&
+      !arena->program_pool.reuse_restricted && !ordering_.pooling_stopped &&
+      is_poolable(request.bytes, *device)) {
+    Stream* stream = registry_.find_or_open(request.stream);
+    return {stream != nullptr ? &arena->heap_of(*stream) : nullptr, context};
   }
   if (!settings_.forwards_all()) context->own_streams().start_callback_thread();
   if (device == nullptr) return {};  // A pool of host or managed memory.
-  if (from_default && device->driver_pool) return {&*device->driver_pool, context};
+  if (arena == &device->arena && device->driver_pool) return {&*device->driver_pool, context};
   return {&device->forwarded_async, context};
 }
 

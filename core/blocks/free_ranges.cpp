@@ -22,6 +22,7 @@ void absorb(Block* range, const Block* neighbour) {
 
 // Changes only the edges that have to change: each costs a search.
 void FreeRanges::insert(Block* range, Stamp old_before) {
+  oldest_ = std::min<Stamp>(oldest_, range->stamp);
   Block* before = ending_at(range->address);
   Block* after = starting_at(range->end());
   const bool joins_before = may_coalesce(before, old_before);
@@ -124,6 +125,14 @@ std::vector<Block*> FreeRanges::list(size_t size, Stamp until) const {
   return ranges;
 }
 
+std::vector<Block*> FreeRanges::extract(size_t size, Stamp until) {
+  if (oldest_ > until) return {};
+  std::vector<Block*> ranges = list(size, until);
+  for (Block* range : ranges) remove(range);
+  if (size == 0 && until != kEndOfTime) oldest_ = until + 1;
+  return ranges;
+}
+
 void FreeRanges::add_largest(std::vector<Span>& spans) const {
   int smaller = 0;
   bins_.any_from_top([&](const Block* range) {
@@ -140,6 +149,7 @@ void FreeRanges::check_invariants() const {
   Address last_end = 0;
   for (const Block* range : ranges) {
     CHECK(range->size > 0 && range->size % kAlignment == 0 && range->address >= last_end);
+    CHECK(range->stamp >= oldest_);
     CHECK(starting_at(range->address) == range && ending_at(range->end()) == range);
     last_end = range->end();
   }

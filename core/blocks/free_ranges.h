@@ -56,6 +56,9 @@ class FreeRanges {
   // The ranges of about `size` and more with a stamp up to `until`, smaller ones first.
   std::vector<Block*> list(size_t size, Stamp until) const;
 
+  // Removes the same; the caller gets the records. A search that is repeated in vain costs nothing.
+  std::vector<Block*> extract(size_t size, Stamp until);
+
   // Adds every large range to `spans`, and a few of the next largest.
   void add_largest(std::vector<Span>& spans) const;
 
@@ -73,6 +76,7 @@ class FreeRanges {
   AddressMap edges_;
   SpareRecords spare_;
   Relaxed<size_t> bytes_;
+  Stamp oldest_ = kEndOfTime;  // No range has a lower stamp.
 };
 
 }  // namespace gpumem

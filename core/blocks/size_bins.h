@@ -50,6 +50,18 @@ class SizeBins {
     return larger < kBins ? bins_[larger].front() : nullptr;
   }
 
+  // The smallest that is large enough among the newest in the bin for `size`, or null.
+  Block* find_closest(size_t size) const {
+    const BlockList& bin = bins_[bin_of(size)];
+    Block* best = nullptr;
+    Block* block = bin.front();
+    for (int tries = 0; block != nullptr && tries < kTriesForClosest;
+         ++tries, block = bin.after(block)) {
+      if (block->size >= size && (best == nullptr || block->size < best->size)) best = block;
+    }
+    return best;
+  }
+
   // Visits, smaller bins first, until `visit` returns true. Some below `size` may be visited too.
   // `visit` must not change the bins unless it ends the walk.
   template <typename Visit>
@@ -109,6 +121,7 @@ class SizeBins {
 
  private:
   static constexpr int kTriesInOwnBin = 4;
+  static constexpr int kTriesForClosest = 64;
 
   static constexpr uint64_t bit(unsigned index) { return uint64_t{1} << index; }
 

@@ -5,24 +5,25 @@
 
 namespace gpumem {
 
-void UsageCounter::charge(size_t bytes, bool in_arena, int blocks) {
+void UsageCounter::charge(size_t bytes, Gauge* pool, int blocks) {
   const Lock lock(lock_);
   blocks_ += blocks;
   total_.charged += bytes;
-  if (in_arena) arena_.charged += bytes;
+  if (pool != nullptr) pool->charged += bytes;
   while (!slack_holders_.empty() &&
-         (total_.charged > total_.peak || arena_.charged > arena_.peak)) {
+         (total_.charged > total_.peak || (pool != nullptr && pool->charged > pool->peak))) {
     flush_one();
   }
-  for (Gauge* gauge : {&total_, &arena_}) gauge->peak = std::max(gauge->peak, gauge->charged);
+  total_.peak = std::max(total_.peak, total_.charged);
+  if (pool != nullptr) pool->peak = std::max(pool->peak, pool->charged);
   peak_ = total_.peak;
 }
 
-void UsageCounter::release(size_t bytes, bool in_arena) {
+void UsageCounter::release(size_t bytes, Gauge* pool) {
   const Lock lock(lock_);
   blocks_ -= 1;
   total_.charged -= bytes;
-  if (in_arena) arena_.charged -= bytes;
+  if (pool != nullptr) pool->charged -= bytes;
 }
 
 void UsageCounter::list(Slack* slack) {
@@ -36,16 +37,16 @@ UsageCounter::Usage UsageCounter::total() {
   return {total_.charged, total_.peak};
 }
 
-UsageCounter::Usage UsageCounter::arena() {
+UsageCounter::Usage UsageCounter::of(const Gauge& pool) {
   const Lock lock(lock_);
   flush_all();
-  return {arena_.charged, arena_.peak};
+  return {pool.charged, pool.peak};
 }
 
-void UsageCounter::reset_arena_peak() {
+void UsageCounter::reset_peak(Gauge& pool) {
   const Lock lock(lock_);
   flush_all();
-  arena_.peak = arena_.charged;
+  pool.peak = pool.charged;
 }
 
 void UsageCounter::flush_one() {
@@ -53,7 +54,7 @@ void UsageCounter::flush_one() {
   slack_holders_.pop_back();
   const Lock lock(*slack.lock);
   total_.charged -= slack.bytes;
-  arena_.charged -= std::exchange(slack.bytes, 0);
+  slack.pool->charged -= std::exchange(slack.bytes, 0);
   slack.listed = false;
 }
 

@@ -15,9 +15,16 @@ namespace gpumem {
 // Invariant: `charged` is the live bytes plus all streams' slack. lock_ guards all but the peak.
 class UsageCounter {
  public:
+  // The live bytes of one of the program's pools, or of all. The counter's lock guards it.
+  struct Gauge {
+    size_t charged = 0;
+    size_t peak = 0;
+  };
+
   // Guarded by `lock`, the stream's own, which the usage counter takes while it holds its own.
   struct Slack {
     SpinLock<Rank::kFreeLists>* lock = nullptr;
+    Gauge* pool = nullptr;
     size_t bytes = 0;
     bool listed = false;
   };
@@ -27,27 +34,22 @@ class UsageCounter {
     size_t peak = 0;
   };
 
-  // `in_arena`: the bytes also count as the default pool's. All slack does.
-  // Streams count their own blocks, and pass 0 for `blocks`.
-  void charge(size_t bytes, bool in_arena, int blocks = 1);
-  void release(size_t bytes, bool in_arena);
+  // The bytes also count in `pool`, unless it is null. Streams count their own blocks, and pass 0
+  // for `blocks`.
+  void charge(size_t bytes, Gauge* pool, int blocks = 1);
+  void release(size_t bytes, Gauge* pool);
 
   // The stream has set `listed`, and no longer holds its lock.
   void list(Slack* slack);
 
   Usage total();
-  Usage arena();
-  void reset_arena_peak();
+  Usage of(const Gauge& pool);
+  void reset_peak(Gauge& pool);
 
   int64_t blocks() const { return blocks_; }
   size_t peak() const { return peak_; }
 
  private:
-  struct Gauge {
-    size_t charged = 0;
-    size_t peak = 0;
-  };
-
   void flush_one() REQUIRES(lock_);
   void flush_all() REQUIRES(lock_);
 
@@ -55,7 +57,6 @@ class UsageCounter {
   Relaxed<int64_t> blocks_;
   Relaxed<size_t> peak_;  // A copy of total_.peak that needs no lock.
   Gauge total_ GUARDED_BY(lock_);
-  Gauge arena_ GUARDED_BY(lock_);
   std::vector<Slack*> slack_holders_ GUARDED_BY(lock_);
 };
 

@@ -7,12 +7,13 @@ namespace gpumem {
 CUresult EventCalls::record(Forward forward, CUevent event, CUstream stream) {
   const bool is_real =
       registry.events.is_started() && !(ordering.captures.any_open() && is_capturing(stream));
-  return record_on(forward, event, is_real ? registry.existing_heap(stream) : nullptr);
+  return record_on(forward, event, is_real ? registry.known_stream(stream) : nullptr);
 }
 
-CUresult EventCalls::record_on(Forward forward, CUevent event, StreamHeap* heap) {
+CUresult EventCalls::record_on(Forward forward, CUevent event, Stream* stream) {
   return rescue.retry([&] {
-    return registry.events.is_started() ? registry.events.record(event, heap, forward) : forward();
+    return registry.events.is_started() ? registry.events.record(event, stream, forward)
+                                        : forward();
   });
 }
 
@@ -26,17 +27,17 @@ CUresult EventCalls::wait(Forward forward, CUstream stream, CUevent event) {
     };
     if (!registry.events.is_started() || (context != nullptr && is_capturing(stream)))
       return wait_or_join();
-    // A stream that never allocates needs a heap too, since it may pass the order on to a third.
-    StreamHeap* heap = registry.heap_of(stream);
+    // A stream that never allocates must be known too, since it may pass the order on to a third.
+    Stream* known = registry.find_or_open(stream);
     return registry.events.wait(event, wait_or_join, [&](const EventChains::Points& points) {
-      if (heap != nullptr) heap->follow(points);
+      if (known != nullptr) known->follow(points);
     });
   });
 }
 
 CUresult EventCalls::complete(Forward forward, CUevent event) {
   return registry.events.wait(event, forward, [](const EventChains::Points& points) {
-    for (const auto& [heap, stamp] : points) heap->timeline()->retire(stamp);
+    for (const auto& [stream, stamp] : points) stream->timeline.retire(stamp);
   });
 }
 

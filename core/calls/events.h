@@ -7,6 +7,11 @@ namespace gpumem {
 
 struct EventCalls : Parts {
   CUresult record(Forward forward, CUevent event, CUstream stream);
+  CUresult record_with_flags(Forward forward, CUevent event, CUstream stream, unsigned flags) {
+    // With CU_EVENT_RECORD_EXTERNAL, a capture makes it a node of the graph.
+    if (flags != CU_EVENT_RECORD_DEFAULT) registry.events.note_event_in_graph();
+    return record(forward, event, stream);
+  }
 
   // For a call that records the event on something that is not a stream.
   CUresult record_elsewhere(Forward forward, void* /*context*/, CUevent event) {
@@ -28,7 +33,7 @@ struct EventCalls : Parts {
   CUresult import_event(Forward forward, const CUevent* event);
 
  private:
-  CUresult record_on(Forward forward, CUevent event, StreamHeap* heap);
+  CUresult record_on(Forward forward, CUevent event, Stream* stream);
 };
 
 }  // namespace gpumem

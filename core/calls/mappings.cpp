@@ -15,12 +15,15 @@ CUresult MappingCalls::create(Forward forward, Handle* handle, size_t bytes,
   if (device == nullptr) return forward();
   if (!device->take_quota(bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
   if (bytes <= device->total) reclaimer.make_room(*device, bytes);
+  if (const CUresult result = rescue.retry(forward, device, bytes); result != CUDA_SUCCESS) {
+    device->return_quota(bytes);
+    return result;
+  }
   device->mapped += bytes;
   Quota quota(device, [bytes](Device* owner) {
     owner->return_quota(bytes);
     owner->mapped -= bytes;
   });
-  GPUMEM_TRY(rescue.retry(forward, device, bytes));
   const Lock lock(mutex_);
   by_handle_[*handle] = std::move(quota);
   return CUDA_SUCCESS;

@@ -52,6 +52,12 @@ void store(void* destination, Value value) {
   if (destination != nullptr) std::memcpy(destination, &value, sizeof(Value));  // NOLINT
 }
 
+CUmemoryPool pool_handle_of(Pool& heap) {
+  Device& device = context_of(heap)->device;
+  return &heap.store() == &device.arena ? device.default_pool()
+                                        : heap.traits.stands_for->handle.load();
+}
+
 void correct(const Description& block, CUpointer_attribute attribute, void* value) {
   const bool async = block.pool->traits.stream_ordered;
   switch (attribute) {
@@ -61,7 +67,7 @@ void correct(const Description& block, CUpointer_attribute attribute, void* valu
     case CU_POINTER_ATTRIBUTE_CONTEXT:
       return store(value, async ? nullptr : block.pool->context->handle());
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
-      return store(value, async ? context_of(*block.pool)->device.default_pool() : nullptr);
+      return store(value, async ? pool_handle_of(*block.pool) : nullptr);
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
       if (block.is_mapped()) store<unsigned>(value, block.no_reuse ? 1 : 0);
       return;

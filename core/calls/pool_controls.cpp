@@ -12,6 +12,17 @@ CUdevice device_of_pool(const CUmemLocation* location, CUmemAllocationType type)
   return on_device ? location->id : CU_DEVICE_INVALID;
 }
 
+// An arena's memory cannot be exported, and only the driver knows just when a pool with a size
+// limit is full. So any pool with more than a place is left to the driver, as are newer versions'
+// fields.
+bool is_plain(const CUmemPoolProps& properties) {
+  return properties.allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
+         properties.handleTypes == CU_MEM_HANDLE_TYPE_NONE && properties.maxSize == 0 &&
+         properties.usage == 0 &&
+         std::all_of(std::begin(properties.reserved), std::end(properties.reserved),
+                     [](unsigned char byte) { return byte == 0; });
+}
+
 }  // namespace
 
 CUresult PoolCalls::find(Forward forward, CUmemoryPool* /*pool*/, CUdevice ordinal) {
@@ -26,22 +37,22 @@ CUresult PoolCalls::find_at(Forward forward, CUmemoryPool* pool, const CUmemLoca
 CUresult PoolCalls::set_attribute(Forward forward, CUmemoryPool pool, CUmemPool_attribute attribute,
                                   void* value) {
   GPUMEM_TRY(forward());
-  Device* device = registry.with_default_pool(pool);
-  if (device == nullptr) return CUDA_SUCCESS;
+  Arena* arena = registry.arena_for(pool);
+  if (arena == nullptr) return CUDA_SUCCESS;
+  ProgramPool& state = arena->program_pool;
   switch (attribute) {
     case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD:
-      device->threshold = *static_cast<const cuuint64_t*>(value);
-      device->has_threshold = true;
+      state.set_threshold(*static_cast<const cuuint64_t*>(value));
       break;
-    case CU_MEMPOOL_ATTR_USED_MEM_HIGH: device->usage.reset_arena_peak(); break;
-    case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH: device->arena.reset_peak_held(); break;
+    case CU_MEMPOOL_ATTR_USED_MEM_HIGH: arena->account.usage.reset_peak(state.usage); break;
+    case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH: arena->reset_peak_held(); break;
     case CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES:
     case CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC:
     case CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES:
       // The program wants to know exactly when bytes are reused, which only the driver can promise.
       if (*static_cast<const int*>(value) == 0) {
         ordering.off_fast_path = true;
-        device->reuse_restricted = true;
+        state.reuse_restricted = true;
       }
       break;
     default: break;
@@ -52,17 +63,18 @@ CUresult PoolCalls::set_attribute(Forward forward, CUmemoryPool pool, CUmemPool_
 CUresult PoolCalls::get_attribute(Forward forward, CUmemoryPool pool, CUmemPool_attribute attribute,
                                   void* value) {
   GPUMEM_TRY(forward());
-  Device* device = registry.with_default_pool(pool);
-  if (device == nullptr) return CUDA_SUCCESS;
+  Arena* arena = registry.arena_for(pool);
+  if (arena == nullptr) return CUDA_SUCCESS;
+  ProgramPool& state = arena->program_pool;
   const auto add = [&](size_t bytes) { *static_cast<cuuint64_t*>(value) += bytes; };
   switch (attribute) {
     case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD:
-      *static_cast<cuuint64_t*>(value) = device->threshold;  // Not the one that gpumem raised.
+      *static_cast<cuuint64_t*>(value) = state.threshold;  // Not the one that gpumem raised.
       break;
-    case CU_MEMPOOL_ATTR_USED_MEM_CURRENT: add(device->usage.arena().live); break;
-    case CU_MEMPOOL_ATTR_USED_MEM_HIGH: add(device->usage.arena().peak); break;
-    case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT: add(device->arena.held_bytes()); break;
-    case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH: add(device->arena.peak_held_bytes()); break;
+    case CU_MEMPOOL_ATTR_USED_MEM_CURRENT: add(arena->account.usage.of(state.usage).live); break;
+    case CU_MEMPOOL_ATTR_USED_MEM_HIGH: add(arena->account.usage.of(state.usage).peak); break;
+    case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT: add(arena->held_bytes()); break;
+    case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH: add(arena->peak_held_bytes()); break;
     default: break;
   }
   return CUDA_SUCCESS;
@@ -70,10 +82,10 @@ CUresult PoolCalls::get_attribute(Forward forward, CUmemoryPool pool, CUmemPool_
 
 CUresult PoolCalls::trim_to(Forward forward, CUmemoryPool pool, size_t bytes_to_keep) {
   ordering.skipped_waits.complete();
-  Device* device = registry.with_default_pool(pool);
-  if (device != nullptr) device->pending.drain();
+  Arena* arena = registry.arena_for(pool);
+  if (arena != nullptr) registry.memory_of(*arena).pending.drain();
   GPUMEM_TRY(forward());
-  if (device != nullptr) device->arena.trim_to(bytes_to_keep);
+  if (arena != nullptr) arena->trim_to(bytes_to_keep);
   return CUDA_SUCCESS;
 }
 
@@ -81,11 +93,12 @@ CUresult PoolCalls::set_access(Forward forward, CUmemoryPool pool, const CUmemAc
                                size_t count) {
   ordering.skipped_waits.complete();
   GPUMEM_TRY(rescue.retry(forward));
-  Device* device = registry.with_default_pool(pool);
-  for (size_t i = 0; device != nullptr && i < count; ++i) {
+  Arena* arena = registry.arena_for(pool);
+  for (size_t i = 0; arena != nullptr && i < count; ++i) {
     // With GPUMEM_USE_VMM=1, peer access to cudaMalloc blocks needs the same mappings.
-    if (settings.use_vmm && access[i].flags == CU_MEM_ACCESS_FLAGS_PROT_NONE) continue;
-    GPUMEM_TRY(rescue.retry([&] { return device->arena.open_to(access[i]); }));
+    const bool serves_malloc = settings.use_vmm && arena == &registry.holding(pool)->arena;
+    if (serves_malloc && access[i].flags == CU_MEM_ACCESS_FLAGS_PROT_NONE) continue;
+    GPUMEM_TRY(rescue.retry([&] { return arena->open_to(access[i]); }));
   }
   return CUDA_SUCCESS;
 }
@@ -95,7 +108,7 @@ CUresult PoolCalls::create(Forward forward, CUmemoryPool* pool, const CUmemPoolP
   Device* device = registry.device(device_of_pool(&properties->location, properties->allocType));
   if (device == nullptr) ordering.skipped_waits.complete();
   GPUMEM_TRY(rescue.retry(forward, device));
-  if (device != nullptr) device->set_own_pool(*pool, true);
+  if (device != nullptr) device->add_own_pool(*pool, settings.use_pool && is_plain(*properties));
   return CUDA_SUCCESS;
 }
 
@@ -105,8 +118,7 @@ CUresult PoolCalls::choose(Forward forward, CUdevice ordinal) {
   CUmemoryPool current = nullptr;
   if (device == nullptr || driver.cuDeviceGetMemPool(&current, ordinal) != CUDA_SUCCESS)
     return CUDA_SUCCESS;
-  if (current != device->default_pool()) ordering.off_fast_path = true;
-  device->other_pool_chosen = current != device->default_pool();
+  device->note_current_pool(current);
   return CUDA_SUCCESS;
 }
 
@@ -119,8 +131,9 @@ CUresult PoolCalls::destroy(Forward forward, CUmemoryPool pool) {
   ordering.skipped_waits.complete();
   Device* device = registry.holding(pool);
   if (device == nullptr) return forward();
-  device->set_own_pool(pool, false);
-  return device->other_pool_chosen ? choose(forward, device->properties.ordinal) : forward();
+  const Arena* current = device->current_arena();
+  device->remove_own_pool(pool);  // First, since the driver may reuse the handle at once.
+  return current != &device->arena ? choose(forward, device->properties.ordinal) : forward();
 }
 
 }  // namespace gpumem

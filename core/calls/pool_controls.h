@@ -1,4 +1,4 @@
-// What the program sets or asks on a device's default pool holds for the arena too.
+// What the program sets or asks on one of its pools holds for the arena that stands in for it.
 #pragma once
 
 #include "core/calls/parts.h"

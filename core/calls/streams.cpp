@@ -17,12 +17,12 @@ CUresult StreamCalls::destroy(Forward forward, CUstream stream) {
   if (const Context* context = observer == nullptr ? nullptr : registry.context_of(stream)) {
     context->device.tell(observer, context->device.event(Record::kStreamEnd, {}, stream));
   }
-  if (StreamHeap* heap = registry.streams.find(stream)) {
+  if (Stream* known = registry.streams.find(stream)) {
     const bool capturing = ordering.captures.any_open() && is_capturing(stream);
     Stamp stamp = 0;
-    if (!heap->all_retired() && !capturing) heap->record_fence(stream, stamp);
+    if (!known->all_retired() && !capturing) known->record_fence(stream, stamp);
     registry.streams.close(stream);
-    if (OwnStreams& kept = heap->context->own_streams(); kept.adopt(stream, capturing)) {
+    if (OwnStreams& kept = known->context.own_streams(); kept.adopt(stream, capturing)) {
       kept.destroy_finished();
       return CUDA_SUCCESS;
     }
@@ -43,11 +43,21 @@ CUresult StreamCalls::begin_capture(Forward forward, CUstream stream, CUstreamCa
 }
 
 CUresult StreamCalls::synchronize(Forward forward, CUstream stream) {
-  StreamHeap* heap = registry.existing_heap(stream);
-  const Stamp stamp = heap == nullptr || heap->all_retired() ? 0 : fence_clock.advance();
+  Stream* known = registry.known_stream(stream);
+  GPUMEM_TRY(retire_on_success(forward, known));
+  after_wait(stream, known != nullptr ? &known->context : registry.current_context());
+  return CUDA_SUCCESS;
+}
+
+CUresult StreamCalls::query_stream(Forward forward, CUstream stream) {
+  ordering.skipped_waits.complete();
+  return retire_on_success(forward, registry.known_stream(stream));
+}
+
+CUresult StreamCalls::retire_on_success(Forward forward, Stream* stream) {
+  const Stamp stamp = stream == nullptr || stream->all_retired() ? 0 : fence_clock.advance();
   GPUMEM_TRY(rescue.retry(forward));
-  if (heap != nullptr) heap->timeline()->retire(stamp);
-  after_wait(stream, heap != nullptr ? heap->context : registry.current_context());
+  if (stream != nullptr) stream->timeline.retire(stamp);
   return CUDA_SUCCESS;
 }
 
@@ -69,6 +79,7 @@ void StreamCalls::after_wait(CUstream stream, ContextFences* context) {
   if (context == nullptr) return;
   Device& device = static_cast<Context*>(context)->device;
   Activity::note_wait();
+  reclaimer.evict_overdue(*static_cast<Context*>(context));
   reclaimer.after_wait(device);
   device.tell(observer, device.event(Record::kWait, {}, stream));
 }

@@ -20,11 +20,13 @@ struct StreamCalls : Parts {
 
   // A wait retires frees, and is where a pool hands back what it holds beyond its bound.
   CUresult synchronize(Forward forward, CUstream stream);
+  CUresult query_stream(Forward forward, CUstream stream);
   CUresult synchronize_context(Forward forward, CUcontext handle);
   CUresult synchronize_current(Forward forward) { return synchronize_context(forward, nullptr); }
   CUresult synchronize_event(Forward forward);
 
  private:
+  CUresult retire_on_success(Forward forward, Stream* stream);
   void after_wait(CUstream stream, ContextFences* context);
 };
 

@@ -24,12 +24,17 @@ struct WorkCalls : Parts {
     return launch(forward);
   }
 
-  // A graph may record any event.
+  // gpumem does not know which events a graph records, so it assumes any, once one might record
+  // some.
   CUresult launch_graph(Forward forward) {
-    registry.events.forget_all();
+    registry.events.note_graph_launch();
     const CUresult result = launch(forward);
-    registry.events.forget_all();
+    registry.events.note_graph_launch();
     return result;
+  }
+  CUresult put_event_in_graph(Forward forward) {
+    registry.events.note_event_in_graph();
+    return retry(forward);
   }
 
   // For work whose stream the shim does not work out, and for cuCtxWaitEvent, which puts every

@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdint>
+#include <cstdlib>
 
+#include "core/base/units.h"
 #include "core/os/output.h"
 
 namespace gpumem {
@@ -35,9 +37,11 @@ size_t container_memory_bytes(const std::string& root) {
   return lowest;
 }
 
-bool addresses_are_limited() {
+size_t addresses_left() {
   rlimit limit{};
-  return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+  if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return SIZE_MAX;
+  const size_t pages = std::strtoull(contents_of("/proc/self/statm").c_str(), nullptr, 10);
+  return excess(limit.rlim_cur, pages * getpagesize());
 }
 
 }  // namespace gpumem

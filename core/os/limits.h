@@ -11,7 +11,7 @@ size_t host_memory_bytes();
 // The lowest memory limit of its control group and those above, or SIZE_MAX. `root` is for tests.
 size_t container_memory_bytes(const std::string& root = "");
 
-// Whether `ulimit -v` is set.
-bool addresses_are_limited();
+// What `ulimit -v` still allows; SIZE_MAX without one.
+size_t addresses_left();
 
 }  // namespace gpumem

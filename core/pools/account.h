@@ -9,6 +9,7 @@
 #include "core/model/observer.h"
 #include "core/model/statistics.h"
 #include "core/order/fence_clock.h"
+#include "core/os/limits.h"
 #include "core/pools/shadow_cache.h"
 
 namespace gpumem {
@@ -45,15 +46,13 @@ class Account {
         std::min(2 * usage.peak() + (on_host() ? 64 : 256) * kMiB, share));
   }
 
+  // Whether `ulimit -v` leaves too little for both the driver's pool, which reserves twice the
+  // card, and all that the card can hold.
+  bool is_short_of_addresses() const { return addresses_left() / 4 < total; }
+
   // Whether memory that was given back at this stamp counts as asked for again now.
   bool is_recent(Stamp given_back) const {
     return fence_clock.read() - given_back <= bounds.earning_time;
-  }
-
-  // The part of a default pool's `idle` bytes that the program has not asked it to keep. A bound
-  // that the user gave outranks the program's wish.
-  size_t beyond_threshold(size_t idle, size_t pool_held) const {
-    return bounds.max_cached || limit ? idle : std::min(idle, excess(pool_held, threshold));
   }
 
   // GPUMEM_LIMIT. Without one these do nothing.
@@ -98,10 +97,6 @@ class Account {
   std::atomic<size_t> waste{0};     // In live blocks, beyond what the driver would have taken.
   std::atomic<size_t> mapped{0};    // What the program has made with cuMemCreate.
   Relaxed<size_t> taken_by_others;  // Of the card, when that was last looked at.
-
-  // The default pool's release threshold, and whether the program has set one.
-  std::atomic<size_t> threshold{0};
-  std::atomic<bool> has_threshold{false};
 
  private:
   std::atomic<size_t> quota_used_{0};

@@ -19,10 +19,16 @@ Block* BlockCache::reuse(const Request& request) {
     const Lock lock(lock_);
     if (strands_too_much() && recycled_since_sort_ > idle_blocks_ / 2) sort_small_blocks();
     block = bins_.find(size);
-    if (block == nullptr) return nullptr;
-    if (const size_t waste = waste_of(block->size, size)) {
-      if (block->size > 2 * size || waste > waste_allowance()) return nullptr;
-      account.waste += waste;
+    if (block == nullptr || block->size != size) {
+      const auto may_lend = [&] {
+        return block != nullptr && block->size <= 2 * size &&
+               waste_of(block->size, size) <= waste_allowance();
+      };
+      if (!may_lend()) {
+        block = bins_.find_closest(size);
+        if (!may_lend()) return nullptr;
+      }
+      account.waste += waste_of(block->size, size);
     }
     take(block);
   }
@@ -38,12 +44,13 @@ Block* BlockCache::reuse(const Request& request) {
 bool BlockCache::picks_blocks_in_the_way(const Request& request) {
   const Lock lock(lock_);
   if (request.bytes > kLargestPacked || !strands_too_much()) return false;
-  for (Block* block : small_blocks()) {
-    if (!census_.is_stranded(*block)) continue;
+  census_.visit_stranded([&](const Block* stranded) {
+    lock_.check_held();
+    auto* block = const_cast<Block*>(stranded);  // It is idle, and so this cache's.
     bins_.remove(block);
     block->stamp = 0;
     bins_.insert_as_oldest(block);
-  }
+  });
   return true;
 }
 
@@ -94,8 +101,9 @@ bool BlockCache::has_idle(Stamp freed_by) {
 
 bool BlockCache::reclaim(const Goal& goal) {
   const RelaxedCapture relaxed;
+  const size_t enough = goal.is_for_bound ? goal.wanted() : 0;
   ++account.evictions;
-  Block* block = take_oldest(goal.freed_by);
+  Block* block = take_oldest(goal.freed_by, enough);
   const auto free = [&] {
     return goal.stream != nullptr ? driver.cuMemFreeAsync(block->address, goal.stream)
                                   : traits.kind.release(block->address);
@@ -200,18 +208,13 @@ bool BlockCache::strands_too_much() const {
   return account.bounds.like_plain && census_.stranded() > kMostStranded;
 }
 
-std::vector<Block*> BlockCache::small_blocks() const {
+// So that they are reused page by page, as the driver would fill its pages.
+void BlockCache::sort_small_blocks() {
   std::vector<Block*> blocks;
   bins_.any_from(0, [&](Block* block) {
     if (block->size <= kLargestPacked) blocks.push_back(block);
     return block->size > 2 * kDriverPage;
   });
-  return blocks;
-}
-
-// So that they are reused page by page, as the driver would fill its pages.
-void BlockCache::sort_small_blocks() {
-  std::vector<Block*> blocks = small_blocks();
   std::sort(blocks.begin(), blocks.end(), [](auto a, auto b) { return a->address > b->address; });
   for (Block* block : blocks) {
     bins_.remove(block);
@@ -234,10 +237,18 @@ Block* BlockCache::take(Block* block) {
   return block;
 }
 
-Block* BlockCache::take_oldest(Stamp freed_by) {
+// In a loop over more than fits, the oldest block is the next to be needed. So while even that one
+// is young, the smallest that has `enough` bytes goes instead.
+Block* BlockCache::take_oldest(Stamp freed_by, size_t enough) {
   const Lock lock(lock_);
   Block* block = bins_.oldest();
-  return block == nullptr || block->stamp > freed_by ? nullptr : take(block);
+  if (block == nullptr || block->stamp > freed_by) return nullptr;
+  if (enough > 0 && block->size > enough && block->stamp >= fence_clock.last_tick()) {
+    Block* smaller = bins_.find(std::max(round_up(enough, kAlignment), kDriverPage));
+    if (smaller != nullptr && smaller->size < block->size && smaller->stamp <= freed_by)
+      block = smaller;
+  }
+  return take(block);
 }
 
 }  // namespace gpumem

@@ -45,12 +45,11 @@ class BlockCache final : public Pool {
   void look_at_card();
   size_t waste_allowance() const;
   bool strands_too_much() const REQUIRES(lock_);
-  std::vector<Block*> small_blocks() const REQUIRES(lock_);
   void sort_small_blocks() REQUIRES(lock_);
   template <int kInUse, int kIdle>
   void count(const Block& block) REQUIRES(lock_);
   Block* take(Block* block) REQUIRES(lock_);
-  Block* take_oldest(Stamp freed_by);
+  Block* take_oldest(Stamp freed_by, size_t enough = 0);
 
   const unsigned flags_;
   SpinLock<Rank::kFreeLists> lock_;

@@ -2,6 +2,9 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
+#include <utility>
+#include <vector>
 
 #include "core/pools/size_classes.h"
 
@@ -31,7 +34,15 @@ class CacheCensus {
       unearned_pages_ += page.unearned > 0 ? 1 : 0;
     }
     count<1>(page);
-    if (kInUse + kIdle < 0 && page.in_use == 0 && page.idle_bytes == 0) {
+    if constexpr (kIdle > 0) page.idle.push_back(&block);
+    if constexpr (kIdle < 0) {
+      *std::find(page.idle.rbegin(), page.idle.rend(), &block) = page.idle.back();
+      page.idle.pop_back();
+    }
+    if (page.in_use > 0 && !page.idle.empty() && !std::exchange(page.is_listed, true))
+      listed_.insert(last_number_);
+    if (kInUse + kIdle < 0 && page.in_use == 0 && page.idle.empty()) {
+      listed_.erase(last_number_);
       pages_.erase(last_number_);
       last_page_ = nullptr;
     }
@@ -53,8 +64,14 @@ class CacheCensus {
     return page_of(block).unearned > 0 ? 0 : kDriverPage;
   }
 
-  // For an idle block that is small enough to share a page.
-  bool is_stranded(const Block& block) { return page_of(block).in_use > 0; }
+  // Visits the stranded blocks of each page that has changed since the last call.
+  void visit_stranded(auto visit) {
+    for (const Address number : std::exchange(listed_, {})) {
+      Page& page = pages_.at(number);
+      page.is_listed = false;
+      if (page.in_use > 0) std::for_each(page.idle.begin(), page.idle.end(), visit);
+    }
+  }
 
  private:
   struct Page {
@@ -62,6 +79,8 @@ class CacheCensus {
     int in_use = 0;
     int unearned = 0;
     size_t idle_bytes = 0;
+    bool is_listed = false;
+    std::vector<const Block*> idle{};
   };
   struct Pages {
     size_t pages = 0;
@@ -72,8 +91,8 @@ class CacheCensus {
     if (last_page_ != nullptr && last_number_ == block.address / kDriverPage) return *last_page_;
     last_number_ = block.address / kDriverPage;
     // The driver fills a new page from its start. Any other page has something of someone else's.
-    const Page fresh{block.address % kDriverPage == 0};
-    return *(last_page_ = &pages_.try_emplace(last_number_, fresh).first->second);
+    const bool is_own = block.address % kDriverPage == 0;
+    return *(last_page_ = &pages_.try_emplace(last_number_, Page{is_own}).first->second);
   }
 
   template <int kSign>
@@ -94,6 +113,7 @@ class CacheCensus {
   size_t spare_pages_ = 0;
   size_t unearned_pages_ = 0;
   std::unordered_map<Address, Page> pages_;
+  std::unordered_set<Address> listed_;
   Address last_number_ = 0;
   Page* last_page_ = nullptr;
 };

@@ -37,7 +37,7 @@ bool DriverPool::reclaim(const Goal& goal) {
 
 size_t DriverPool::idle_bytes() const {
   const size_t held = held_bytes();
-  return account.beyond_threshold(excess(held, used_), held);
+  return program_pool_.beyond_threshold(account, excess(held, used_), held);
 }
 
 void DriverPool::check_invariants() {

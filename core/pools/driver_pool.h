@@ -11,10 +11,11 @@ namespace gpumem {
 // trims. Invariant: the account includes held_, the pool's size when last asked. mutex_ guards it.
 class DriverPool final : public Pool {
  public:
-  DriverPool(Account& memory, BlockTable& blocks, CUmemoryPool pool)
+  DriverPool(Account& memory, BlockTable& blocks, const ProgramPool& pool)
       : Pool({.backing = Backing::kDriverPool, .caches = false, .stream_ordered = true}, memory,
              blocks, nullptr),
-        handle(pool) {}
+        handle(pool.handle),
+        program_pool_(pool) {}
 
   // Makes the pool keep what is freed, until reclaim().
   CUresult raise_threshold() const;
@@ -43,6 +44,7 @@ class DriverPool final : public Pool {
   size_t held_bytes() const;
   bool update_held() REQUIRES(mutex_);
 
+  const ProgramPool& program_pool_;
   std::atomic<size_t> used_{0};  // The driver's own count misses what cuMemFree frees.
   Mutex<Rank::kStorage> mutex_;
   size_t held_ GUARDED_BY(mutex_) = 0;

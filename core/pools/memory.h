@@ -31,7 +31,7 @@ struct Memory : Account {
 
   // The idle bytes that must go now, with `coming` more about to be idle.
   size_t over_bound(size_t coming = 0) {
-    if (held <= idle_bound() && held + mapped <= most_held_so_far()) return 0;
+    if (held <= idle_bound() && held + mapped <= most_held_for(peak_needed_)) return 0;
     const size_t idle = idle_bytes() + coming;
     return std::max(excess(idle, idle_bound()),
                     bounds.like_plain ? std::min(idle, in_the_way_of(0)) : 0);
@@ -49,9 +49,9 @@ struct Memory : Account {
     return bytes;
   }
 
-  size_t sum(auto measure, const Pool* except = nullptr) const {
+  size_t sum(auto measure) const {
     size_t bytes = 0;
-    for (Pool* pool : pools) bytes += pool == except ? 0 : (pool->*measure)();
+    for (Pool* pool : pools) bytes += (pool->*measure)();
     return bytes;
   }
 
@@ -66,12 +66,12 @@ struct Memory : Account {
  private:
   size_t most_held(size_t growth) {
     if (!bounds.like_plain && !limit) return SIZE_MAX;
-    raise_to(peak_needed_,
-             std::max(excess(held + mapped + growth, idle_bytes() + waste), usage.peak()));
-    return excess(most_held_so_far(), sum(&Pool::padding_bytes));
+    const size_t needed = excess(held + mapped, idle_bytes() + waste);
+    raise_to(peak_needed_, std::max(needed, usage.peak()));  // Not with a growth that may fail.
+    return excess(most_held_for(std::max<size_t>(peak_needed_, needed + growth)),
+                  sum(&Pool::padding_bytes));
   }
-  size_t most_held_so_far() const {
-    const size_t needed = peak_needed_;
+  size_t most_held_for(size_t needed) const {
     return std::min(limit.value_or(SIZE_MAX),
                     bounds.like_plain ? needed + needed / 4 + kPeakAllowance : SIZE_MAX);
   }

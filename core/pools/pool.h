@@ -6,8 +6,8 @@
 #include "core/blocks/block_records.h"
 #include "core/blocks/block_table.h"
 #include "core/order/context_fences.h"
-#include "core/pools/account.h"
 #include "core/pools/memory_kind.h"
+#include "core/pools/program_pool.h"
 
 namespace gpumem {
 
@@ -47,8 +47,9 @@ class Pool : public BlockOwner {
   struct Traits {
     const MemoryKind& kind = kDeviceMemory;
     Backing backing = Backing::kAllocation;
-    bool caches = true;           // If not, the program's own calls allocate and free.
-    bool stream_ordered = false;  // As cudaMallocAsync's blocks, which outlive their context.
+    bool caches = true;                 // If not, the program's own calls allocate and free.
+    bool stream_ordered = false;        // As cudaMallocAsync's blocks, which outlive their context.
+    ProgramPool* stands_for = nullptr;  // Its blocks count as that pool's, unknown to the driver.
   };
 
   // What reclaim() is to give back: about wanted() bytes, which is asked again under the pool's
@@ -144,8 +145,13 @@ class Pool : public BlockOwner {
   // Ends the process if one does not hold.
   virtual void check_invariants() {}
 
-  // Its blocks count as the default pool's, although the driver does not know of them.
-  bool is_stream_heap() const { return traits.stream_ordered && traits.caches; }
+  // The pool that stands for this one's idle bytes when memory is to go back.
+  virtual Pool& store() { return *this; }
+
+  bool is_stream_heap() const { return traits.stands_for != nullptr; }
+  UsageCounter::Gauge* gauge() const {
+    return is_stream_heap() ? &traits.stands_for->usage : nullptr;
+  }
 
   const Traits traits;
   Account& account;

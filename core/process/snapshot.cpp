@@ -29,15 +29,26 @@ void read_frees(const Statistics& counters, MemoryReport& memory) {
   memory.waits.seconds = seconds(counters.waits);
 }
 
-// Streams count their own calls: `stream_allocations` and `stream_frees`.
-MemoryReport read_account(Account& account, uint64_t stream_allocations, uint64_t stream_frees) {
+// Streams count the calls that their heaps serve.
+struct StreamCounts {
+  uint64_t allocations = 0;
+  uint64_t by_name = 0;
+  uint64_t frees = 0;
+
+  uint64_t of(Call call) const {
+    return call == Call::kMallocAsync      ? excess(allocations, by_name)
+           : call == Call::kMallocFromPool ? by_name
+           : call == Call::kFreeAsync      ? frees
+                                           : 0;
+  }
+};
+
+MemoryReport read_account(Account& account, const StreamCounts& streams = {}) {
   const Statistics& counters = account.statistics;
   MemoryReport memory;
   for (size_t i = 0; i < kCallLabels.size(); ++i) {
     const auto call = static_cast<Call>(i);
-    const uint64_t count = counters.calls[i].get() +
-                           (call == Call::kMallocAsync ? stream_allocations : 0) +
-                           (call == Call::kFreeAsync ? stream_frees : 0);
+    const uint64_t count = counters.calls[i].get() + streams.of(call);
     memory.calls[std::string(kCallLabels[i].key)] = count;
     (call <= Call::kCaptured ? memory.allocations : memory.frees) += count;
   }
@@ -53,7 +64,7 @@ MemoryReport read_account(Account& account, uint64_t stream_allocations, uint64_
   memory.held_bytes = account.held;
   memory.live_bytes = usage.live + counters.abandoned_bytes.get();
   const int64_t live =
-      account.usage.blocks() + static_cast<int64_t>(stream_allocations - stream_frees);
+      account.usage.blocks() + static_cast<int64_t>(streams.allocations - streams.frees);
   memory.live_blocks = std::max<int64_t>(live, 0) + counters.abandoned_blocks.get();
 
   memory.driver = {counters.driver_allocations.calls.get(),
@@ -68,13 +79,15 @@ MemoryReport read_account(Account& account, uint64_t stream_allocations, uint64_
 }
 
 MemoryReport read_device(Device& device, Recorder* recorder) {
-  uint64_t allocations = 0;
-  uint64_t frees = 0;
-  for (const StreamHeap& stream : device.arena.streams()) {
-    frees += stream.frees();
-    allocations += stream.allocations();
+  StreamCounts streams;
+  for (const Arena& arena : device.arenas) {
+    for (const StreamHeap& heap : arena.streams()) {
+      streams.frees += heap.frees();
+      streams.by_name += heap.allocations_by_name();
+      streams.allocations += heap.allocations();
+    }
   }
-  MemoryReport memory = read_account(device, allocations, frees);
+  MemoryReport memory = read_account(device, streams);
   memory.ordinal = device.properties.ordinal;
   memory.name = device.properties.name;
   memory.uuid = device.properties.uuid_text();
@@ -102,7 +115,7 @@ Report take_snapshot(const Settings& settings, Registry& registry, Recorder* rec
   }
   std::sort(report.devices.begin(), report.devices.end(),
             [](const auto& a, const auto& b) { return a.ordinal < b.ordinal; });
-  report.pinned = read_account(registry.pinned, 0, 0);
+  report.pinned = read_account(registry.pinned);
   report.pinned.name = "pinned host memory";
   if (recorder) report.sites = top_sites(recorder->sites());
   // A pool above gpumem frees next to nothing, so next to nothing is used again.

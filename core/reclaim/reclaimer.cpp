@@ -3,12 +3,13 @@
 #include <algorithm>
 
 #include "core/base/cancellation.h"
-#include "core/os/limits.h"
 
 namespace gpumem {
 namespace {
 
 constexpr Duration kRestAfterFutileTrim = std::chrono::milliseconds(20);
+
+constexpr Duration kPatienceForOwnStream = std::chrono::milliseconds(5);
 
 using Backing = Pool::Backing;
 
@@ -44,7 +45,7 @@ void Reclaimer::reclaim(Memory& memory, const Goal& goal, Effort effort) {
   if (effort != Effort::kQuick) memory.pending.drain();
   const auto from_each = [&](bool caches) {
     for (Pool* pool : memory.pools) {
-      if ((pool->traits.backing == Backing::kAllocation) != caches) continue;
+      if ((pool->traits.backing == Backing::kAllocation) != caches || pool == goal.spared) continue;
       if (goal.only != nullptr && pool->context != goal.only) continue;
       if (reclaim_from(*pool, goal, effort) || memory.on_host()) continue;
       // What should go by itself is left to the context's next free.
@@ -53,7 +54,7 @@ void Reclaimer::reclaim(Memory& memory, const Goal& goal, Effort effort) {
       }
     }
   };
-  if (!goal.caches_only) from_each(false);
+  from_each(false);
   if (effort != Effort::kQuick) from_each(true);
   if (!waits_for_streams || memory.releasable_bytes() == 0) return;
   for (Context* context : registry_.contexts(memory)) {
@@ -63,9 +64,9 @@ void Reclaimer::reclaim(Memory& memory, const Goal& goal, Effort effort) {
   from_each(false);
 }
 
-void Reclaimer::make_room(Memory& memory, size_t bytes, bool for_arena) {
+void Reclaimer::make_room(Memory& memory, size_t bytes, const Pool* arena) {
   if (memory.in_the_way_of(bytes) == 0 || memory.idle_bytes() == 0) return;
-  reclaim(memory, {.amount = Goal::Amount::kRoomFor, .bytes = bytes, .caches_only = for_arena},
+  reclaim(memory, {.amount = Goal::Amount::kRoomFor, .bytes = bytes, .spared = arena},
           Effort::kPastWork);
 }
 
@@ -76,9 +77,7 @@ void Reclaimer::after_free(Memory& memory, Context& context) {
   const Goal to_bound{Goal::Amount::kOverBound, kEndOfTime, &context, 0,
                       memory.bounds.like_plain ? deadline : Time::max()};
   if (memory.on_host()) return reclaim(memory, to_bound, Effort::kIfIdle);
-  const Stamp due = context.eviction_due;
-  context.eviction_due = 0;
-  reclaim(memory, {Goal::Amount::kUnwanted, due, &context, 0, deadline}, Effort::kIfIdle);
+  evict_overdue(context);
   // What the arena has not used lately goes before the cache's blocks, and the rest after them.
   if (memory.over_bound() == 0) return;
   reclaim(memory,
@@ -88,20 +87,34 @@ void Reclaimer::after_free(Memory& memory, Context& context) {
   if (!memory.bounds.like_plain) after_wait(context.device);
 }
 
+void Reclaimer::evict_overdue(Context& context) {
+  const Stamp due = context.eviction_due;
+  if (due == 0) return;
+  context.eviction_due = 0;
+  reclaim(context.device, {Goal::Amount::kUnwanted, due, &context, 0, now() + kSlice},
+          Effort::kIfIdle);
+}
+
 void Reclaimer::after_wait(Device& device) {
-  Arena& arena = device.arena;
   const size_t held = device.held;
-  if (arena.held_bytes() == 0 && !device.driver_pool) return;
-  const auto over_threshold = [&] { return excess(arena.held_bytes(), device.threshold); };
-  if (device.has_threshold && over_threshold() > 0 && arena.spare_bytes() > 0)
-    arena.reclaim({over_threshold});
-  if (held <= std::min(device.idle_bound(), Memory::kPeakAllowance) ||
+  bool any_holds = device.driver_pool.has_value();
+  for (Arena& arena : device.arenas) {
+    const ProgramPool& pool = arena.program_pool;
+    const auto over_threshold = [&] { return excess(arena.held_bytes(), pool.threshold); };
+    if (pool.has_threshold && over_threshold() > 0 && arena.spare_bytes() > 0)
+      arena.reclaim({over_threshold});
+    any_holds |= arena.held_bytes() > 0;
+  }
+  if (!any_holds || held <= std::min(device.idle_bound(), Memory::kPeakAllowance) ||
       now().time_since_epoch().count() < device.next_trim)
     return;
   const Goal to_bound{Goal::Amount::kOverBound};
-  Pool& pool = device.driver_pool ? static_cast<Pool&>(*device.driver_pool) : arena;
-  if (bytes_wanted(to_bound, device, pool) == 0) return;
-  if (pool.spare_bytes() == 0) return;
+  bool any_can_give = false;
+  for (Pool* pool : device.pools) {
+    any_can_give |= pool->context == nullptr && bytes_wanted(to_bound, device, *pool) > 0 &&
+                    pool->spare_bytes() > 0;
+  }
+  if (!any_can_give) return;
   reclaim(device, to_bound, Effort::kQuick);
   // A wait for one stream may be followed at once by the wait that the bytes need.
   if (device.held >= held && !device.bounds.like_plain) {
@@ -161,15 +174,37 @@ bool Reclaimer::evict(Pool& pool, Pool::Goal goal, Effort effort) {
     return false;
 
   // The first free on a stream makes the driver reserve twice the card in addresses.
-  if (addresses_are_limited()) return false;
+  if (pool.account.is_short_of_addresses()) return false;
   // The stream would be behind a skipped wait.
   if (ordering_.skipped_waits.completed_until() != kEndOfTime) return false;
+  return evict_past_work(pool, goal);
+}
+
+// Even gpumem's own stream can be behind the program's work, as after cuCtxWaitEvent. So this waits
+// only briefly, and otherwise leaves the block to a later wait.
+bool Reclaimer::evict_past_work(Pool& pool, Pool::Goal goal) {
+  Context& context = *context_of(pool);
   const RelaxedCapture relaxed;
-  if (context.own_streams().work_stream(goal.stream) != CUDA_SUCCESS) return false;
+  const auto catches_up = [&] {
+    CUresult result = CUDA_SUCCESS;
+    for (const Time end = now() + kPatienceForOwnStream;
+         (result = driver.cuStreamQuery(goal.stream)) == CUDA_ERROR_NOT_READY && now() < end;) {
+    }
+    return result == CUDA_SUCCESS;
+  };
+  if (context.own_streams().work_stream(goal.stream) != CUDA_SUCCESS ||
+      driver.cuStreamQuery(goal.stream) != CUDA_SUCCESS)
+    return false;
   context.own_streams().start_callback_thread();
   ++pool.account.evictions;
+  const size_t idle = pool.idle_bytes();
+  const bool queued = pool.reclaim(goal);
   const bool released =
-      pool.reclaim(goal) && driver.cuStreamSynchronize(goal.stream) == CUDA_SUCCESS;
+      queued && catches_up() && driver.cuStreamSynchronize(goal.stream) == CUDA_SUCCESS;
+  if (queued && !released) {
+    context.driver_frees().note_async_free(idle);  // At most.
+    context.driver_frees().note_hidden_wait();
+  }
   --pool.account.evictions;
   return released;
 }

@@ -19,7 +19,7 @@ struct Goal {
   Context* only = nullptr;  // If set, only that context's pools, and not the device's.
   size_t bytes = 0;
   Time deadline = Time::max();  // No further block is begun after this.
-  bool caches_only = false;
+  const Pool* spared = nullptr;
 };
 
 // Freeing a driver allocation waits for its context, and meanwhile holds up other threads'
@@ -43,10 +43,13 @@ class Reclaimer {
 
   // Before the memory grows by `bytes`, so that its peak stays within its bound and GPUMEM_LIMIT.
   // An arena that is about to grow keeps what it has, which lies beside the new bytes.
-  void make_room(Memory& memory, size_t bytes, bool for_arena = false);
+  void make_room(Memory& memory, size_t bytes, const Pool* arena = nullptr);
 
   // Inside a free that has just waited for `context`: to the bound, and what housekeeping left.
   void after_free(Memory& memory, Context& context);
+
+  // A slice of what housekeeping had to leave because the context was busy, if it is idle now.
+  void evict_overdue(Context& context);
 
   // After any of the program's waits, where the driver's own pools shrink too. It never blocks.
   void after_wait(Device& device);
@@ -58,6 +61,7 @@ class Reclaimer {
   bool users_are_idle(const Memory& memory, Context& context);
   bool reclaim_from(Pool& pool, const Goal& goal, Effort effort);
   bool evict(Pool& pool, Pool::Goal goal, Effort effort);
+  bool evict_past_work(Pool& pool, Pool::Goal goal);
   bool while_idle(Context& context, FunctionRef<bool()> idle, FunctionRef<bool()> action);
   void show_driver_a_wait(Context& context);
   void wait_for_pending(Memory& memory);

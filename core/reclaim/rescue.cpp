@@ -1,7 +1,6 @@
 #include "core/reclaim/rescue.h"
 
 #include "core/base/cancellation.h"
-#include "core/os/limits.h"
 #include "core/os/neighbours.h"
 
 namespace gpumem {
@@ -61,7 +60,7 @@ CUresult Rescue::recover(Forward attempt, Memory* memory, size_t bytes) {
   const auto at_once = [&](Device& each) {
     release_at_once(each);
     // It may be host memory that is short, or addresses.
-    if (bytes == 0 || addresses_are_limited()) release_at_once(registry_.pinned);
+    if (bytes == 0 || each.is_short_of_addresses()) release_at_once(registry_.pinned);
     return true;
   };
   // The program's work may be waiting for this very call, so a wait for it comes last.
@@ -74,7 +73,7 @@ CUresult Rescue::recover(Forward attempt, Memory* memory, size_t bytes) {
   };
   const auto patiently = [&](Device& each) {
     if (!could_fit(each, bytes)) return false;
-    const bool pins_addresses = addresses_are_limited() && registry_.pinned.cached_bytes() > 0;
+    const bool pins_addresses = each.is_short_of_addresses() && registry_.pinned.cached_bytes() > 0;
     if (pins_addresses) reclaimer_.reclaim(registry_.pinned, {}, Effort::kWait);
     if (!is_worth_a_wait(each, bytes)) return pins_addresses;
     reclaimer_.reclaim(each, {}, Effort::kWait);
@@ -121,8 +120,14 @@ size_t Rescue::shortfall(Device& device, size_t bytes) {
   if (!free || device.evictions > 0) return 0;
   const size_t overdue =
       std::min(device.overdue_bytes(), excess(device.total - *free, device.held));
-  return excess(bytes, *free + overdue + device.sum(&Pool::releasable_bytes, &device.arena) +
-                           device.pending.bytes() + device.arena.free_bytes());
+  size_t idle = device.pending.bytes();
+  for (Pool* pool : device.pools) {
+    // An arena can use its fragments itself, and counting its whole chunks takes long.
+    const bool is_arena =
+        pool->context == nullptr && pool->traits.backing == Pool::Backing::kMapping;
+    idle += is_arena ? static_cast<Arena*>(pool)->free_bytes() : pool->releasable_bytes();
+  }
+  return excess(bytes, *free + overdue + idle);
 }
 
 size_t Rescue::help_neighbour(Device& device, const NeighbourRequest& request) {

@@ -22,7 +22,7 @@ class Context : public ContextFences {
         device(owner),
         is_green(green),
         free_policy(settings.free_mode, ordering, *this),
-        legacy_stream(owner.arena.add_stream(*this)),
+        legacy_stream(streams.emplace_front(*this)),
         malloc_pool(choose_backend(settings).make_pool(
             {owner, owner.arena.table, *this, ordering, owner.arena,
              owner.driver_pool ? &*owner.driver_pool : nullptr})),
@@ -53,16 +53,15 @@ class Context : public ContextFences {
   // Waits for its work. While a capture is open, only for the fences that its streams have.
   void wait_as_far_as_possible() {
     if (wait() != kRefused) return;
-    for (StreamHeap& stream : device.arena.streams()) {
-      if (stream.context == this) stream.timeline()->wait_for_latest();
-    }
+    for (Stream& stream : streams) stream.timeline.wait_for_latest();
   }
 
   Device& device;
   const bool is_green;  // Then what it allocates is the primary context's, and is not pooled.
   Relaxed<bool> is_primary;
   FreePolicy free_policy;
-  StreamHeap& legacy_stream;
+  StableList<Stream> streams;
+  Stream& legacy_stream;
   const std::unique_ptr<Pool> malloc_pool;  // The backend's.
   std::deque<BlockCache> pinned_caches;     // By flags.
   ForwardingPool forwarded;

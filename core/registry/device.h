@@ -30,30 +30,35 @@ inline Bounds bounds_for(const Settings& settings, const DeviceProperties& card)
 }
 
 // The device's memory, and the pools that all its contexts share. Never deleted. mutex_ guards the
-// program's own pools; the rest is thread-safe by itself.
+// set of the program's own pools; the rest is thread-safe by itself.
 class Device : public Memory {
  public:
   Device(const DeviceProperties& card, const Settings& settings, BlockTable& table,
          const Ordering& ordering)
       : Memory(card.ordinal, card.total_bytes, bounds_for(settings, card)),
         properties(card),
-        arena(*this, table, ordering.skipped_waits),
-        forwarded_async(kDeviceMemory, *this, table, nullptr, settings.forwards_all()) {
-    if (settings.use_async)
-      pools.emplace_front(&driver_pool.emplace(*this, table, default_pool()));
-    else
-      pools.emplace_front(&arena);
+        arena(arenas.emplace_front(*this, table, ordering.skipped_waits)),
+        forwarded_async(kDeviceMemory, *this, table, nullptr, settings.forwards_all()),
+        skipped_waits_(ordering.skipped_waits) {
+    arena.program_pool.is_current = true;
+    if (settings.use_async) default_pool();
+    pools.emplace_front(settings.use_async ? &driver_pool.emplace(*this, table, arena.program_pool)
+                                           : static_cast<Pool*>(&arena));
   }
 
   // Null on a device without pools.
-  CUmemoryPool default_pool() {
-    CUmemoryPool pool = default_pool_;
-    if (pool == nullptr && properties.has_pools &&
-        driver.cuDeviceGetDefaultMemPool(&pool, properties.ordinal) == CUDA_SUCCESS) {
-      default_pool_ = pool;
-    }
-    return pool;
-  }
+  CUmemoryPool default_pool();
+
+  // The arena that stands in for this pool, or for the one that cudaMallocAsync uses. Null if that
+  // pool is left to the driver.
+  Arena* arena_for(CUmemoryPool pool);
+  Arena* current_arena() const;
+  void note_current_pool(CUmemoryPool pool);
+
+  // The pools that the program has made on this device. `served`: by an arena of its own.
+  bool has_own_pool(CUmemoryPool pool);
+  void add_own_pool(CUmemoryPool pool, bool served);
+  void remove_own_pool(CUmemoryPool pool);
 
   // At most this much more would go back if the driver saw a wait. Each context has one pool here.
   size_t overdue_bytes() const {
@@ -63,33 +68,19 @@ class Device : public Memory {
     return bytes;
   }
 
-  // The pools that the program has made on this device.
-  bool has_own_pool(CUmemoryPool pool) {
-    const Lock lock(mutex_);
-    return own_pools_.contains(pool);
-  }
-  void set_own_pool(CUmemoryPool pool, bool exists) {
-    const Lock lock(mutex_);
-    exists ? void(own_pools_.insert(pool)) : void(own_pools_.erase(pool));
-  }
-
   const DeviceProperties properties;
-  Arena arena;
+  StableList<Arena> arenas;
+  Arena& arena;                           // The default pool's.
   std::optional<DriverPool> driver_pool;  // With GPUMEM_USE_ASYNC=1, in place of the arena.
   ForwardingPool forwarded_async;
   std::atomic<bool> has_had_context{false};
-
-  // cudaMallocAsync goes to the driver while the program has chosen a pool of its own, and for good
-  // once it has turned off one of the default pool's reuse policies.
-  std::atomic<bool> other_pool_chosen{false};
-  std::atomic<bool> reuse_restricted{false};
 
   // A trim that could not reach the bound is not tried again at every wait.
   Relaxed<Time::rep> next_trim;
 
  private:
-  std::atomic<CUmemoryPool> default_pool_{nullptr};
-  Mutex<Rank::kLeaf> mutex_;
+  const SkippedWaits& skipped_waits_;
+  Mutex<Rank::kStreams> mutex_;
   std::set<CUmemoryPool> own_pools_ GUARDED_BY(mutex_);
 };
 

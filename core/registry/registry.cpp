@@ -50,17 +50,25 @@ Device* Registry::device(CUdevice ordinal) {
   return by_ordinal_[ordinal];
 }
 
-Device* Registry::arena_holding(Address address) const {
-  return find_first(devices_, [&](Device& each) { return each.arena.contains(address); });
-}
-
-Device* Registry::with_default_pool(CUmemoryPool pool) const {
+Device* Registry::holding(CUmemoryPool pool) const {
+  if (pool == nullptr) return nullptr;
+  Device* maker = find_first(devices_, [&](Device& each) { return each.has_own_pool(pool); });
+  if (maker != nullptr) return maker;
   return find_first(devices_, [&](Device& each) { return each.default_pool() == pool; });
 }
 
-Device* Registry::holding(CUmemoryPool pool) const {
-  Device* maker = find_first(devices_, [&](Device& each) { return each.has_own_pool(pool); });
-  return maker != nullptr ? maker : with_default_pool(pool);
+Arena* Registry::arena_for(CUmemoryPool pool) const {
+  Device* device = holding(pool);
+  return device != nullptr ? device->arena_for(pool) : nullptr;
+}
+
+Arena* Registry::arena_holding(Address address) const {
+  for (const Device& device : devices_) {
+    if (Arena* arena =
+            find_first(device.arenas, [&](Arena& each) { return each.contains(address); }))
+      return arena;
+  }
+  return nullptr;
 }
 
 Context* Registry::known_context(CUcontext handle) const {
@@ -88,7 +96,7 @@ Context* Registry::open_context(CUcontext handle, Origin origin) {
   if (owner == nullptr) return nullptr;
   const ParsedSettings checked{settings_, unsupported(settings_, owner->properties), {}};
   if (!checked.errors.empty()) refuse(checked.refusal());
-  if (owner->driver_pool && !owner->has_had_context && !owner->has_threshold &&
+  if (owner->driver_pool && !owner->has_had_context && !owner->arena.program_pool.has_threshold &&
       owner->driver_pool->raise_threshold() != CUDA_SUCCESS) {
     return nullptr;
   }
@@ -119,9 +127,7 @@ std::vector<Context*> Registry::contexts(const Memory& memory) const {
 
 void Registry::context_gone(Context& context) {
   context.device.pending.context_gone(context);
-  for (StreamHeap& stream : context.device.arena.streams()) {
-    if (stream.context == &context) stream.timeline()->forget_events();
-  }
+  for (Stream& stream : context.streams) stream.timeline.forget_events();
   streams.context_gone(context);
   events.forget_all();
   ordering_.captures.context_gone(context.handle());
@@ -139,14 +145,14 @@ void Registry::context_gone(Context& context) {
 
 Context* Registry::context_of(CUstream stream) {
   if (is_default_stream(stream)) return current_context();
-  const StreamHeap* heap = streams.cached(stream);
-  return heap != nullptr ? known_context(heap->context->handle())
-                         : context(context_handle_of(stream));
+  const Stream* known = streams.cached(stream);
+  return known != nullptr ? known_context(known->context.handle())
+                          : context(context_handle_of(stream));
 }
 
-StreamHeap* Registry::heap_of(CUstream stream) {
+Stream* Registry::find_or_open(CUstream stream) {
   if (!events.is_started()) events.start();
-  if (StreamHeap* heap = existing_heap(stream)) return heap;
+  if (Stream* known = known_stream(stream)) return known;
   Context* context = context_of(stream);
   if (context == nullptr) return nullptr;
   if (stream == CU_STREAM_PER_THREAD) {

@@ -29,10 +29,10 @@ class Registry {
     return pool.account.on_host() ? pinned : *by_ordinal_[pool.account.device].load();
   }
 
-  // These are null if there is no such device.
-  Device* arena_holding(Address address) const;
-  Device* with_default_pool(CUmemoryPool pool) const;
-  Device* holding(CUmemoryPool pool) const;  // Also one of the program's own.
+  // These are null if there is none.
+  Device* holding(CUmemoryPool pool) const;
+  Arena* arena_for(CUmemoryPool pool) const;
+  Arena* arena_holding(Address address) const;
 
   // Null if the handle is not a living context's.
   Context* context(CUcontext handle, Origin origin = Origin::kPrimary);
@@ -50,20 +50,20 @@ class Registry {
   std::vector<Context*> contexts() const { return contexts(pinned); }
   void context_gone(Context& context);
 
-  // Null if the stream is not a living context's. heap_of() opens a heap if need be.
+  // Null if the stream is not a living context's.
   Context* context_of(CUstream stream);
-  StreamHeap* heap_of(CUstream stream);
+  Stream* find_or_open(CUstream stream);
 
-  // Null if the stream has no heap yet. The first takes no lock, and may also miss one that it has.
-  [[gnu::always_inline]] StreamHeap* cached_heap(CUstream stream) {
+  // Null if the stream is not known yet. The first takes no lock, and may also miss one that is.
+  [[gnu::always_inline]] Stream* cached_stream(CUstream stream) {
     if (!is_default_stream(stream)) return streams.cached(stream);
     Context* context = current_context();
     if (context == nullptr) return nullptr;
     if (stream == CU_STREAM_LEGACY) return &context->legacy_stream;
-    return last_thread_stream.context == context ? last_thread_stream.heap : nullptr;
+    return last_thread_stream.context == context ? last_thread_stream.stream : nullptr;
   }
-  StreamHeap* existing_heap(CUstream stream) {
-    return is_default_stream(stream) ? cached_heap(stream) : streams.find(stream);
+  Stream* known_stream(CUstream stream) {
+    return is_default_stream(stream) ? cached_stream(stream) : streams.find(stream);
   }
 
   // Has the calling thread's stream, capture and flag at the launch gate given up when it ends.

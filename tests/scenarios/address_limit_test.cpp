@@ -65,6 +65,19 @@ TEST_P(AddressLimit, RequestBeyondItFailsAndDoesNoHarm) {
   });
 }
 
+TEST(Addresses, LimitThatIsFarAwayChangesNothing) {
+  NEEDS_SIMULATOR();
+  const Outcome outcome = scenario({}, [] {
+    const rlimit limit{size_t{1} << 47, RLIM_INFINITY};
+    OK(setrlimit(RLIMIT_AS, &limit));
+    kAsyncSource.cycle(256 * kMiB, 3);
+    kDeviceSource.cycle(2 * kGiB, 3);
+    keep_busy(new_stream());
+    device_block(3 * kGiB);
+  });
+  EXPECT_EQ(outcome.number("/devices/0/forwarded"), 0);
+}
+
 TEST(Addresses, AreReservedAsTheyAreNeeded) {
   NEEDS_SIMULATOR();
   scenario({"GPUSIM_MEMORY=" + std::to_string(80 * kGiB)}, [] {

@@ -60,6 +60,57 @@ TEST_P(EarnedCache, ReuseOfOneSizeEarnsNothingForAnother) {
   });
 }
 
+TEST_P(EarnedCache, WorkspacesOfNearlyOneSizeAreBothReused) {
+  NEEDS_SIMULATOR();
+  const Source source = GetParam();
+  NEEDS(!source.is_pinned());
+  scenario({}, [&] {
+    uint64_t before = 0;
+    for (int round = 0; round < 8; ++round) {
+      if (round == 3) before = driver_allocations();
+      const CUdeviceptr smaller = source.take(1024 * kMiB);
+      source.give({smaller, source.take(1060 * kMiB)});
+    }
+    REQUIRE_EQ(driver_allocations(), before);
+  });
+}
+
+TEST_P(EarnedCache, WorkspaceIsEarnedAcrossHousekeepingInAnOldProcess) {
+  NEEDS_SIMULATOR();
+  const Source source = GetParam();
+  scenario({"GPUMEM_IDLE_RELEASE=500ms"}, [&] {
+    Meter meter(cu);
+    std::this_thread::sleep_for(std::chrono::milliseconds(550));
+    REQUIRE(eventually([&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(60));
+      source.cycle(300 * kMiB, 1);
+      return source.held(meter) >= int64_t{300 * kMiB};
+    }));
+  });
+}
+
+TEST(EarnedCacheAtItsBound, LoopOverMoreThanFitsKeepsItsLargestBlock) {
+  NEEDS_SIMULATOR();
+  const Outcome outcome = scenario({}, [] {
+    for (int round = 0; round < 100; ++round) {
+      for (const size_t mebibytes : {1000, 200, 150}) kDeviceSource.cycle(mebibytes * kMiB, 1);
+    }
+  });
+  EXPECT_GT(outcome.number("/devices/0/hits"), 50);
+}
+
+TEST(EarnedCacheAtItsBound, WhatIsEarnedIsNeverMoreThanWasHeld) {
+  scenario({}, [] {
+    Meter meter(cu);
+    for (int round = 0; round < 12; ++round) {
+      kAsyncSource.cycle(200 * kMiB, 1);
+      kDeviceSource.cycle(200 * kMiB, 1);
+    }
+    kAsyncSource.cycle(2 * kGiB, 1);
+    REQUIRE_AT_MOST(meter.card(), 400 * kMiB + kAllowance);
+  });
+}
+
 const AllocatingLibrary& open_allocating_library(const std::string& name) {
   void* library = dlopen(built("tests/programs/" + name).c_str(), RTLD_NOW);
   REQUIRE(library != nullptr);

@@ -130,6 +130,47 @@ void require_no_reuse_in(const UnorderedShapes& shapes) {
   }
 }
 
+// The simulated driver runs no graph, so only gpumem sees the launch.
+TEST(EventReuse, OutlastsTheLaunchOfAGraphUnlessAGraphMayRecordEvents) {
+  NEEDS_SIMULATOR();
+  for (const unsigned flags : {CU_EVENT_RECORD_DEFAULT, CU_EVENT_RECORD_EXTERNAL}) {
+    scenario({}, [&] {
+      CUstream captured = new_stream();
+      OK(cu.StreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_GLOBAL));
+      OK(cu.EventRecordWithFlags(new_event(), captured, flags));
+      OK(finish_capture(captured));
+      CUstream user = new_stream();
+      CUstream next = new_stream();
+      CUevent event = new_event();
+      keep_busy(user);
+      const CUdeviceptr block = async_block(64 * kMiB, user);
+      OK(cu.MemFreeAsync(block, user));
+      OK(cu.EventRecord(event, user));
+      reinterpret_cast<PFN_cuGraphLaunch_v10000>(cu.find("cuGraphLaunch", 10000))(nullptr,
+                                                                                  captured);
+      OK(cu.StreamWaitEvent(next, event, 0));
+      REQUIRE_EQ(async_block(64 * kMiB, next) == block, flags == CU_EVENT_RECORD_DEFAULT);
+    });
+  }
+}
+
+TEST(EventReuse, StreamThatIsPolledToItsEndLeavesItsMemoryToOthers) {
+  scenario({}, [] {
+    Meter meter(cu);
+    keep_busy(new_stream());
+    for (int count = 0; count < 16; ++count) {
+      CUstream stream = new_stream();
+      for (int round = 0; round < 10; ++round) {
+        const CUdeviceptr block = async_block(24 * kMiB, stream);
+        fill(block, kKiB, round, stream);
+        OK(cu.MemFreeAsync(block, stream));
+      }
+      while (cu.StreamQuery(stream) != CUDA_SUCCESS) on_gpu() ? void() : sim->step();
+    }
+    REQUIRE_AT_MOST(meter.card(), peak_bound(24 * kMiB));
+  });
+}
+
 TEST(EventReuse, TakesNothingThatWasFreedAfterTheRecord) {
   require_no_reuse_in({
       {"freed before the wait",
@@ -333,6 +374,27 @@ TEST(OneStreamAhead, HolesServeALargerBlock) {
     for (size_t i = 0; i < blocks.size(); i += 2) OK(cu.MemFreeAsync(blocks[i], stream));
     filled_block(512 * kMiB, stream);
     return kGiB;
+  });
+}
+
+TEST(MovedChunks, GoBackAlthoughTheStreamThatAskedNeverFrees) {
+  scenario({"GPUSIM_MEMORY=" + std::to_string(16 * kGiB)}, [] {
+    Meter meter(cu);
+    CUstream maker = new_stream();
+    CUstream user = new_stream();
+    keep_busy(new_stream());
+    std::vector<CUdeviceptr> blocks(8);
+    for (CUdeviceptr& block : blocks) block = async_block(128 * kMiB, maker);
+    link_by(new_event(), maker, user);
+    for (size_t i = 0; i < blocks.size(); i += 2)
+      OK(cu.MemFreeAsync(std::exchange(blocks[i], 0), user));
+    let_work_end();
+    blocks.push_back(async_block(512 * kMiB, maker));
+    REQUIRE_AT_MOST(meter.card(), kGiB + kAllowance);
+    link_by(new_event(), maker, user);
+    for (const CUdeviceptr block : blocks) OK(cu.MemFreeAsync(block, user));
+    OK(cu.StreamSynchronize(user));
+    REQUIRE_AT_MOST(meter.card(), kAllowance);
   });
 }
 

@@ -32,6 +32,23 @@ TEST_P(GivingBack, NoFrameWaitsForAllThatASetUpPhaseLeft) {
   });
 }
 
+TEST_P(GivingBack, MakingRoomWaitsForNoWorkThatEveryStreamIsBehind) {
+  NEEDS_SIMULATOR();
+  NEEDS(!GetParam().is_pinned());
+  scenario({}, [] {
+    kDeviceSource.cycle(kGiB / 2, 3);
+    CUstream stream = new_stream();
+    CUevent event = new_event();
+    sim->hold(stream);
+    OK(cu.EventRecord(event, stream));
+    OK(cu.CtxWaitEvent(current_context(), event));
+    GetParam().take(kGiB);
+    sim->release();
+    // What could not go back then still does, when it is needed.
+    device_block(2 * kGiB + 900 * kMiB);
+  });
+}
+
 // Runs `body` beside a process that has earned a cache of 1 GiB, on a card with 1 GiB free.
 void beside_a_cache(const Source& source, bool is_busy, const Body& body) {
   bare_scenario({"GPUMEM_IDLE_RELEASE=off"}, [&] {

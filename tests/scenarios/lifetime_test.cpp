@@ -99,7 +99,7 @@ TEST(Lifetime, CallbackThreadIsStartedOnceInEachContextWhoseAsyncCallsReachTheDr
              [] { OK(cu.MemFreeAsync(device_block(4 * kMiB), nullptr)); });
   started_by("GPUMEM_USE_POOL=1", 1, [] {
     CUdeviceptr block = 0;
-    OK(cu.MemAllocFromPoolAsync(&block, kMiB, new_pool(), nullptr));
+    OK(cu.MemAllocFromPoolAsync(&block, kMiB, new_pool(kGiB), nullptr));
   });
 }
 

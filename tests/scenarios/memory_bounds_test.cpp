@@ -57,6 +57,13 @@ TEST_P(MemoryBounds, PeakIsAtMostAQuarterMoreThanOnPlainCudaPlus64MiB) {
        }},
       {"many small blocks, and then a large one", [&] { source.cycle(300 * kKiB, 4, 1200); }},
       {"blocks that each leave half a page empty", [&] { source.cycle(kMiB + 4, 4, 200); }},
+      {"a request that fails first",
+       [&] {
+         CUdeviceptr block = 0;
+         if (!source.is_pinned()) source.try_take(&block, free_bytes() + kDriverPage);
+         for (size_t bytes = 200 * kMiB; bytes < 400 * kMiB; bytes += 40 * kMiB)
+           source.cycle(bytes, 3);
+       }},
       {"another kind of call first", [&] { other.cycle(400 * kMiB, 5); }},
       {"another context first",
        [&] {
@@ -151,6 +158,21 @@ TEST_P(MemoryBounds, IdleMemoryBeyond64MiBGoesBackWhenReuseEnds) {
     REQUIRE(eventually([&] {
       source.cycle(kKiB, 1);
       return source.held(meter) <= int64_t{kAllowance};
+    }));
+  });
+}
+
+TEST(MemoryBoundsOnABusyDevice, IdleMemoryGoesBackAtTheProgramsWaits) {
+  NEEDS_SIMULATOR();
+  scenario({"GPUMEM_IDLE_RELEASE=50ms"}, [] {
+    Meter meter(cu);
+    CUstream stream = new_stream();
+    kDeviceSource.cycle(300 * kMiB, 3);
+    REQUIRE(eventually([&] {
+      sim->release();
+      OK(cu.CtxSynchronize());
+      sim->hold(stream);
+      return meter.card() == 0;
     }));
   });
 }

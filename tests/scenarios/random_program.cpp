@@ -41,6 +41,7 @@ RandomProgram::World::World(int devices) {
   for (int device = 0; device < devices; ++device) {
     contexts.push_back(use_device(device));
     mismatches.push_back(new_counter());
+    pools.push_back(new_pool(0, device));
     ++allocations;
     peak_bytes = live_bytes += sizeof(int);
   }
@@ -134,7 +135,9 @@ void RandomProgram::allocate(Lane& lane) {
   CUdeviceptr address = 0;
   CUresult result = CUDA_SUCCESS;
   if (kind == Kind::kAsync) {
-    result = cu.MemAllocAsync(&address, bytes, lane.stream);
+    result = bytes % 3 == 0
+                 ? cu.MemAllocFromPoolAsync(&address, bytes, world_.pools[lane.device], lane.stream)
+                 : cu.MemAllocAsync(&address, bytes, lane.stream);
   } else if (kind == Kind::kPinned) {
     void* pointer = nullptr;
     result = cu.MemHostAlloc(&pointer, bytes, below(2));

@@ -30,6 +30,7 @@ class RandomProgram {
 
     std::vector<CUcontext> contexts;
     std::vector<CUdeviceptr> mismatches;
+    std::vector<CUmemoryPool> pools;  // One of its own on each device.
     bool calls_may_fail = false;
     bool frees_wait = true;  // If not, every free is async, and little work is known to be done.
     bool uses_legacy_stream = false;  // Its order with the blocking streams can hide a fault.

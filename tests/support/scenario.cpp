@@ -174,8 +174,10 @@ int* pinned_block(size_t bytes, unsigned flags) {
   return static_cast<int*>(pointer);
 }
 
-CUmemoryPool new_pool() {
+CUmemoryPool new_pool(size_t most_bytes, int ordinal) {
   CUmemPoolProps properties{};
+  properties.location.id = ordinal;
+  properties.maxSize = most_bytes;
   properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
   CUmemoryPool pool = nullptr;
@@ -247,12 +249,13 @@ std::vector<BlockKind> waiting_kinds() {
 std::vector<BlockKind> every_kind(CUstream stream) {
   const auto allocate = [=](CUdeviceptr* block) { return cu.MemAllocAsync(block, kMiB, stream); };
   const auto free = [=](CUdeviceptr block) { return cu.MemFreeAsync(block, stream); };
-  const auto from_pool = [=, pool = new_pool()](CUdeviceptr* block) {
-    return cu.MemAllocFromPoolAsync(block, kMiB, pool, stream);
+  const auto from = [=](CUmemoryPool pool) {
+    return [=](CUdeviceptr* block) { return cu.MemAllocFromPoolAsync(block, kMiB, pool, stream); };
   };
   std::vector<BlockKind> all = waiting_kinds();
   all.push_back({"async", allocate, free});
-  all.push_back({"from a pool", from_pool, free});
+  all.push_back({"from a pool", from(new_pool()), free});
+  all.push_back({"from a pool with a limit", from(new_pool(kGiB)), free});
   all.push_back({"async, then cuMemFree", allocate, all.front().free});
   all.push_back({"cuMemAlloc, then async", all.front().allocate, free});
   return all;

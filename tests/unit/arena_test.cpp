@@ -9,7 +9,7 @@ namespace {
 
 // A stream with its heap, and the two calls that a program makes on it.
 struct HeapUser {
-  HeapUser(Rig& with, Arena& arena) : rig(with), heap(arena.add_stream(with.fences)) {}
+  HeapUser(Rig& with, Arena& arena) : rig(with), fences(with.fences), heap(arena.heap_of(fences)) {}
 
   Block* allocate(size_t bytes) const {
     Block* block = rig.allocate(heap, bytes, stream);
@@ -19,6 +19,7 @@ struct HeapUser {
   void free(const Block* block) const { REQUIRE(heap.free(block->address, stream)); }
 
   Rig& rig;
+  Stream fences;
   StreamHeap& heap;
   CUstream stream = rig.new_stream();
 };

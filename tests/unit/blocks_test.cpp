@@ -75,17 +75,18 @@ TEST(FreeRanges, LargeOldRangeStaysApartUntilJoined) {
 TEST(UsageCounter, PeakIsExactAlthoughStreamsKeepSlack) {
   UsageCounter counter;
   SpinLock<Rank::kFreeLists> lock;
-  UsageCounter::Slack slack{&lock};
-  counter.charge(100, true);
+  UsageCounter::Gauge pool;
+  UsageCounter::Slack slack{&lock, &pool};
+  counter.charge(100, &pool);
   slack.bytes = 100;
   slack.listed = true;
   counter.list(&slack);
-  counter.charge(60, false);
+  counter.charge(60, nullptr);
   EXPECT_EQ(counter.peak(), 100);
   EXPECT_EQ(slack.bytes, 0);
-  counter.charge(70, true);
+  counter.charge(70, &pool);
   EXPECT_EQ(counter.total().peak, 130);
-  EXPECT_EQ(counter.arena().live, 70);
+  EXPECT_EQ(counter.of(pool).live, 70);
 }
 
 }  // namespace

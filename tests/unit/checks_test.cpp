@@ -58,7 +58,8 @@ TEST(InvariantDeathTest, BlockCache) {
 TEST(InvariantDeathTest, Arena) {
   with_rig([](Rig& rig) {
     Arena arena(rig.device, rig.table, rig.ordering.skipped_waits);
-    StreamHeap& heap = arena.add_stream(rig.fences);
+    Stream stream(rig.fences);
+    StreamHeap& heap = arena.heap_of(stream);
     Block* block = rig.allocate(heap, 4 * kMiB, rig.stream);
     const Address start = block->address;
     rig.free(rig.allocate(heap, kKiB, rig.stream));
@@ -73,7 +74,9 @@ TEST(InvariantDeathTest, DriverPool) {
   with_rig([](Rig& rig) {
     CUmemoryPool handle = nullptr;
     OK(rig.cu.DeviceGetDefaultMemPool(&handle, 0));
-    DriverPool pool(rig.device, rig.table, handle);
+    ProgramPool default_pool;
+    default_pool.handle = handle;
+    DriverPool pool(rig.device, rig.table, default_pool);
     rig.allocate(pool, kMiB, rig.stream);
     expect_noticed(pool, [&] { rig.device.remove_held(kMiB); });
   });

@@ -20,17 +20,19 @@ namespace {
 struct EveryPool {
   explicit EveryPool(Rig& with) : rig(with) { OK(driver_pool.raise_threshold()); }
 
-  CUmemoryPool default_pool() const {
+  const ProgramPool& default_pool() {
     CUmemoryPool pool = nullptr;
     OK(rig.cu.DeviceGetDefaultMemPool(&pool, 0));
-    return pool;
+    arena.program_pool.handle = pool;
+    return arena.program_pool;
   }
 
   Rig& rig;
   BlockCache device_cache{kDeviceMemory, rig.device, rig.table, rig.fences};
   BlockCache pinned_cache{kPinnedMemory, rig.pinned, rig.table, rig.fences};
   Arena arena{rig.device, rig.table, rig.ordering.skipped_waits};
-  StreamHeap& heap = arena.add_stream(rig.fences);
+  Stream stream{rig.fences};
+  StreamHeap& heap = arena.heap_of(stream);
   ArenaMalloc arena_malloc{arena, rig.fences};
   DriverPool driver_pool{rig.device, rig.table, default_pool()};
   DriverPoolMalloc driver_malloc{driver_pool, rig.fences, rig.ordering.skipped_waits};

@@ -64,7 +64,7 @@ CUresult Rig::try_allocate(Pool& pool, size_t bytes, Block*& block, CUstream on,
     GPUMEM_TRY(pool.create(request, block));
     REQUIRE(pool.enter(block) == nullptr);
   }
-  pool.account.usage.charge(bytes, pool.is_stream_heap());
+  pool.account.usage.charge(bytes, pool.gauge());
   block->hand_out(pool, bytes);
   return CUDA_SUCCESS;
 }
@@ -78,7 +78,7 @@ Block* Rig::allocate(Pool& pool, size_t bytes, CUstream on) {
 Block* Rig::claim(Block* block) {
   Pool& pool = pool_of(*block);
   REQUIRE(pool.table.claim(block->address).block == block);
-  pool.account.usage.release(block->requested, pool.is_stream_heap());
+  pool.account.usage.release(block->requested, pool.gauge());
   pool.note_free(*block);
   return block;
 }

@@ -23,7 +23,8 @@ endif()
 cuda_program(bench_calls calls.cu ${peer_flags})
 cuda_program(bench_latency latency.cu)
 cuda_program(bench_loops loops.cu -lcuda -ldl)
+cuda_program(bench_programs programs.cu -lcufft -lcusolver)
 
 add_custom_target(benchmarks)
 add_dependencies(benchmarks gpumem_library has_gpu hot_path floor bench_calls_target bench_latency_target
-                 bench_loops_target)
+                 bench_loops_target bench_programs_target)

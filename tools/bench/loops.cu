@@ -1,7 +1,7 @@
 // Loops that a cache should speed up, and others that it must not slow down. Each run prints one
 // JSON object, with the microseconds of an iteration for each of its loops.
 //
-//   bench_loops temporaries|workspace|queries|busy_context|set_up|retries
+//   bench_loops temporaries|pools|workspace|queries|busy_context|set_up|retries
 #include <cuda.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -87,6 +87,32 @@ Results temporaries() {
   for (std::thread& thread : threads) thread.join();
   return {{"temporaries", alone},
           {"temporaries_on_4_threads", (times[0] + times[1] + times[2] + times[3]) / 4}};
+}
+
+Results pools() {
+  start();
+  const auto round_trip = [](cudaMemPool_t pool, bool is_request) {
+    return typical([=] {
+      char* block = nullptr;
+      check(cudaMallocFromPoolAsync(&block, 4 * kMiB, pool, nullptr));
+      if (is_request) launch(block);
+      check(cudaFreeAsync(block, nullptr));
+      if (is_request) check(cudaStreamSynchronize(nullptr));
+    });
+  };
+  Results results;
+  cudaMemPool_t pool = nullptr;
+  check(cudaDeviceGetDefaultMemPool(&pool, 0));
+  results["default_pool_by_name"] = round_trip(pool, true);
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location.type = cudaMemLocationTypeDevice;
+  check(cudaMemPoolCreate(&pool, &properties));
+  results["own_pool"] = round_trip(pool, true);
+  uint64_t keep_all = UINT64_MAX;
+  check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep_all));
+  results["own_pool_pair"] = round_trip(pool, false);
+  return results;
 }
 
 Results workspace() {
@@ -242,10 +268,13 @@ Results retries() {
 
 int main(int argc, char** argv) {
   namespace bench = gpumem::bench;
-  const std::map<std::string, bench::Results (*)()> groups{
-      {"temporaries", bench::temporaries}, {"workspace", bench::workspace},
-      {"queries", bench::queries},         {"busy_context", bench::busy_context},
-      {"set_up", bench::set_up},           {"retries", bench::retries}};
+  const std::map<std::string, bench::Results (*)()> groups{{"temporaries", bench::temporaries},
+                                                           {"workspace", bench::workspace},
+                                                           {"queries", bench::queries},
+                                                           {"busy_context", bench::busy_context},
+                                                           {"pools", bench::pools},
+                                                           {"set_up", bench::set_up},
+                                                           {"retries", bench::retries}};
   if (argc != 2 || groups.count(argv[1]) == 0)
     return std::fputs("usage: see loops.cu\n", stderr), 2;
   std::string fields;

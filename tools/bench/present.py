@@ -60,6 +60,7 @@ def tables(samples: Samples) -> str:
     return "".join(
         table(samples, *layout)
         for layout in [
+            ("Milliseconds for a whole program", "program_ms", plain("program_ms")),
             ("Nanoseconds for a pair (peak MiB held)", "pair_ns", time_and_memory("pair_ns")),
             ("Cold start, in microseconds", "cold_us", lambda f: number(median(f["cold_us"]))),
             ("Peak live over peak held", "live", footprint),

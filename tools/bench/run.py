@@ -84,11 +84,24 @@ class Bench:
                 yield work, mode, json.loads(self.output(command, variables))
 
     def loops(self) -> Iterator[Sample]:
-        for group in ("temporaries", "workspace", "queries", "busy_context", "set_up", "retries"):
+        groups = "temporaries pools workspace queries busy_context set_up retries"
+        for group in groups.split():
             for label, variables in (("plain", {}), ("gpumem", self.gpumem())):
                 text = self.output([self.program("bench_loops"), group], variables)
                 for work, microseconds in json.loads(text).items():
                     yield work, label, {"loop_us": microseconds}
+
+    def programs(self) -> Iterator[Sample]:
+        expected: dict[str, int] = {}
+        ways = {"plain": {}, "gpumem": self.gpumem(), "event": self.gpumem(free="event")}
+        for label, variables in ways.items():
+            text = self.output([self.program("bench_programs")], variables)
+            for work, (milliseconds, checksum) in json.loads(text).items():
+                if label == "event" and work != "frames":
+                    continue  # Others lean on the wait in cudaFree.
+                if expected.setdefault(work, checksum) != checksum:
+                    sys.exit(f"{work} gives another result with {label} than on plain CUDA.")
+                yield work, label, {"program_ms": milliseconds}
 
     def frameworks(self) -> Iterator[Sample]:
         script = str(Path(__file__).with_name("frameworks.py"))
@@ -120,10 +133,10 @@ class Bench:
 
 
 def main() -> None:
-    parts = ["calls", "launches", "tails", "loops", "frameworks"]
+    parts = ["programs", "calls", "launches", "tails", "loops", "frameworks"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
-    parser.add_argument("--rounds", type=int, default=3, help="for calls, launches and loops")
+    parser.add_argument("--rounds", type=int, default=3, help="for all but tails and frameworks")
     parser.add_argument("--tail-seconds", type=float, default=3)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--out", type=Path, help="BUILD/bench by default")
@@ -134,7 +147,7 @@ def main() -> None:
 
     samples: Samples = {}
     for part in arguments.only:
-        for index in range(arguments.rounds if part in ("calls", "launches", "loops") else 1):
+        for index in range(1 if part in ("tails", "frameworks") else arguments.rounds):
             print(f"{part}, round {index + 1}", file=sys.stderr)
             for work, peer, figures in getattr(bench, part)():
                 for name, value in figures.items():

@@ -46,11 +46,37 @@ Arena::Arena(Account& memory, BlockTable& blocks, const SkippedWaits& skipped_wa
       malloc_heap_(streams_.emplace_front(*this, nullptr)),
       chunks_(memory, static_cast<CUdevice>(memory.device)) {}
 
+StreamHeap& Arena::heap_of(Stream& stream) {
+  if (StreamHeap* heap = existing_heap(stream)) return *heap;
+  const Lock lock(mutex_);
+  if (existing_heap(stream) == nullptr) stream.add_heap(streams_.emplace_front(*this, &stream));
+  return *existing_heap(stream);
+}
+
+StreamHeap* Arena::existing_heap(const StreamFences& stream) const {
+  return static_cast<const Stream&>(stream).find_heap(
+      [&](const ProgramPool& pool) { return &pool == &program_pool; });
+}
+
+void Arena::start_afresh(CUmemoryPool pool) {
+  account.usage.reset_peak(program_pool.usage);
+  const Lock lock(mutex_);
+  chunks_.close_to_other_devices();
+  earned_ = 0;
+  given_back_ = 0;
+  peak_held_ = 0;
+  program_pool.threshold = 0;
+  program_pool.has_threshold = program_pool.reuse_restricted = program_pool.is_current = false;
+  program_pool.handle = pool;
+}
+
 bool Arena::find_idle(StreamHeap& stream, size_t size, bool at_any_size) {
-  const std::vector<StreamHeap::Point> points = stream.followed();
+  std::vector<Stream::Point> points;
+  if (stream.fences != nullptr) stream.fences->list_followed(points);
   const auto from_points = [&](bool one_range) REQUIRES(mutex_) {
-    for (const StreamHeap::Point point : points) {
-      if (adopt(stream, point, size, one_range)) return true;
+    for (const auto& [followed, stamp] : points) {
+      StreamHeap* theirs = existing_heap(*followed);
+      if (theirs != nullptr && adopt(stream, *theirs, stamp, size, one_range)) return true;
     }
     return false;
   };
@@ -71,16 +97,17 @@ CUresult Arena::refill(StreamHeap& stream, size_t size, size_t most_extra, bool&
   return is_short && find_idle(stream, size, true) ? CUDA_SUCCESS : result;
 }
 
-// Takes what was freed before a point that the stream comes after: one range that fits, or all.
-bool Arena::adopt(StreamHeap& heap, StreamHeap::Point from, size_t size, bool one_range) {
+// Takes what another stream had freed by a stamp that this one comes after: one range that fits, or
+// all.
+bool Arena::adopt(StreamHeap& heap, StreamHeap& from, Stamp until, size_t size, bool one_range) {
   std::vector<Block*> ranges;
-  from.heap->with_ranges([&](FreeRanges& theirs) {
+  from.with_ranges([&](FreeRanges& theirs) {
     if (!one_range) {
-      ranges = theirs.list(0, from.stamp);
-    } else if (Block* fit = theirs.good_fit(size); fit != nullptr && fit->stamp <= from.stamp) {
+      ranges = theirs.extract(0, until);
+    } else if (Block* fit = theirs.good_fit(size); fit != nullptr && fit->stamp <= until) {
+      theirs.remove(fit);
       ranges = {fit};
     }
-    for (Block* range : ranges) theirs.remove(range);
   });
   for (Block* range : ranges) heap.adopt(range);
   return !ranges.empty() && supply(heap, size);
@@ -97,13 +124,13 @@ bool Arena::borrow(StreamHeap& heap, CUstream stream, size_t size) {
   }
   // Streams' own fences first: the context's also covers work that has nothing to do with this.
   for (const auto& [idle, lender] : lenders) {
-    if (adopt(heap, {lender, lender->timeline()->order_behind(stream)}, size)) return true;
+    if (adopt(heap, *lender, lender->fences->timeline.order_behind(stream), size)) return true;
   }
   for (const auto& [idle, lender] : lenders) {
     StreamHeap& other = *lender;
     Stamp stamp = 0;
     if (other.context->record(Timeline::Use::kPolled, stamp) != CUDA_SUCCESS) continue;
-    if (adopt(heap, {lender, other.context->timeline().order_behind(stream)}, size)) return true;
+    if (adopt(heap, other, other.context->timeline().order_behind(stream), size)) return true;
   }
   return false;
 }
@@ -115,7 +142,7 @@ void Arena::trim(const Goal& goal, Chunks::Fit fit) {
   look_at_contexts();
   for (StreamHeap& stream : streams_) {
     if (stream.idle_bytes() == 0) continue;
-    if (stream.timeline() != nullptr) stream.timeline()->poll();
+    stream.poll();
     stream.fence_soon();
     // A stream that is still at work keeps its fragments: they are what its next frees coalesce
     // with.
@@ -125,12 +152,15 @@ void Arena::trim(const Goal& goal, Chunks::Fit fit) {
   const size_t before = held_bytes();
   unmap_shared(goal.wanted(), until, fit);
   const size_t released = before - held_bytes();
-  if (!goal.is_for_bound) {
-    earned_ = fit == Chunks::Fit::kAtMost ? 0 : excess(earned_, released);
-    given_back_ = 0;
-  } else if (released > 0) {
+  const bool is_emptied = fit == Chunks::Fit::kAtMost;  // By the program itself.
+  if (released == 0 && !is_emptied) return;
+  if (goal.is_for_bound) {
+    earned_ = std::min(earned_.get(), held_bytes());
     given_back_ = released + (account.is_recent(given_back_at_) ? given_back_ : 0);
     given_back_at_ = fence_clock.read();
+  } else {
+    earned_ = is_emptied ? 0 : excess(earned_, released);
+    given_back_ = 0;
   }
 }
 
@@ -234,11 +264,7 @@ bool Arena::supply_from_others(StreamHeap& stream, size_t size) {
     }
     return false;
   };
-  if (any_gives([](StreamHeap& other) {
-        if (other.timeline() != nullptr) other.timeline()->poll();
-      })) {
-    return true;
-  }
+  if (any_gives([](StreamHeap& other) { other.poll(); })) return true;
   look_at_contexts();
   return any_gives([](StreamHeap& other) { other.fence_soon(); });
 }
@@ -247,11 +273,8 @@ bool Arena::supply_from_others(StreamHeap& stream, size_t size) {
 bool Arena::collect(StreamHeap& stream, Stamp until, size_t smallest) {
   return stream.with_ranges([&](FreeRanges& own) {
     mutex_.check_held();
-    const std::vector<Block*> retired = own.list(smallest, std::min(until, stream.retired()));
-    for (Block* range : retired) {
-      own.remove(range);
-      shared_.insert(range, fence_clock.last_tick());
-    }
+    const std::vector<Block*> retired = own.extract(smallest, std::min(until, stream.retired()));
+    for (Block* range : retired) shared_.insert(range, fence_clock.last_tick());
     return !retired.empty();
   });
 }

@@ -1,8 +1,8 @@
-// One device's coalescing heap over mapped chunks.
+// A coalescing heap over mapped chunks, which stands in for one of the program's pools.
 #pragma once
 
 #include "core/pools/arena/chunks.h"
-#include "core/pools/arena/stream_heap.h"
+#include "core/pools/arena/stream.h"
 
 namespace gpumem {
 
@@ -17,9 +17,10 @@ class Arena final : public Pool {
   // A heap that the arena refills.
   class Heap final : public StreamHeap {
    public:
-    Heap(Arena& arena, ContextFences* owner)
-        : StreamHeap(arena.account, arena.table, owner), arena_(arena) {}
+    Heap(Arena& arena, Stream* stream)
+        : StreamHeap(arena.account, arena.table, arena.program_pool, stream), arena_(arena) {}
 
+    Pool& store() override { return arena_; }
     Block* gather(const Request& request, size_t room, size_t& growth) override;
     CUresult create(const Request& request, Block*& block) override;
     void recycle(Block* block) override { arena_.recycle(block); }
@@ -30,7 +31,10 @@ class Arena final : public Pool {
 
   Arena(Account& memory, BlockTable& blocks, const SkippedWaits& skipped_waits);
 
-  StreamHeap& add_stream(ContextFences& owner) { return streams_.emplace_front(*this, &owner); }
+  ProgramPool program_pool;
+
+  // Opens one if need be. The stream must be on this device.
+  StreamHeap& heap_of(Stream& stream);
   const StableList<Heap>& streams() const { return streams_; }
   Heap& malloc_heap() { return malloc_heap_; }
 
@@ -42,7 +46,7 @@ class Arena final : public Pool {
   bool has_idle(Stamp /*freed_by*/) override { return held_bytes() > 0; }
   bool reclaim(const Goal& goal) override { return trim(goal, Chunks::Fit::kAtLeast), false; }
   size_t idle_bytes() const override {
-    return account.beyond_threshold(free_bytes(), held_bytes());
+    return program_pool.beyond_threshold(account, free_bytes(), held_bytes());
   }
   size_t unearned_bytes() const override { return excess(idle_bytes(), earned_); }
   size_t releasable_bytes() override { return free_chunk_bytes(true); }
@@ -54,6 +58,9 @@ class Arena final : public Pool {
   void trim_to(size_t bytes_to_keep) {
     trim({[&] { return excess(held_bytes(), bytes_to_keep); }}, Chunks::Fit::kAtMost);
   }
+
+  // Makes an arena that holds nothing like a new one, to stand in for `pool`.
+  void start_afresh(CUmemoryPool pool);
 
   // These three read only what is thread-safe.
   bool contains(Address address) const NO_LOCK_ANALYSIS { return chunks_.contains(address); }
@@ -77,9 +84,10 @@ class Arena final : public Pool {
   // A last resort: makes the stream wait for others so that it can have what they freed.
   bool borrow(StreamHeap& heap, CUstream stream, size_t size);
 
+  StreamHeap* existing_heap(const StreamFences& stream) const;
   void trim(const Goal& goal, Chunks::Fit fit);
   size_t free_chunk_bytes(bool look_at_all);
-  bool adopt(StreamHeap& heap, StreamHeap::Point from, size_t size, bool one_range = false)
+  bool adopt(StreamHeap& heap, StreamHeap& from, Stamp until, size_t size, bool one_range = false)
       REQUIRES(mutex_);
   void give_all_shared(StreamHeap& stream) REQUIRES(mutex_);
   bool supply(StreamHeap& stream, size_t size) REQUIRES(mutex_);
@@ -106,8 +114,13 @@ class Arena final : public Pool {
   Chunks chunks_ GUARDED_BY(mutex_);
   FreeRanges shared_ GUARDED_BY(mutex_);
 
-  // Where moved chunks were, and the point until which work may use them there.
-  std::vector<std::pair<Span, StreamHeap::Point>> moved_ GUARDED_BY(mutex_);
+  // Where moved chunks were. Work may use them there until `user`, if any, has retired the stamp.
+  struct Moved {
+    Span span;
+    StreamHeap* user;
+    Stamp stamp;
+  };
+  std::vector<Moved> moved_ GUARDED_BY(mutex_);
 
   // Bytes are earned when the arena has to grow again by what it has just given back.
   Relaxed<size_t> earned_;
@@ -134,6 +147,7 @@ class ArenaMalloc final : public Pool {
     return arena_.create(request, block);
   }
   void recycle(Block* block) override { arena_.recycle(block); }
+  Pool& store() override { return arena_; }
   void lose(Block* block) override { recycle(block); }  // A mapping outlives its context.
   CUresult open_to(const CUmemAccessDesc& access) override { return arena_.open_to(access); }
 

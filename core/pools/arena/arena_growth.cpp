@@ -106,7 +106,7 @@ bool Arena::rearrange(StreamHeap& stream, size_t size, size_t& missing) {
   if (free_bytes() < chunks_.granule()) return false;
   // A chunk can move only if it lies within one range.
   shared_.join(kEndOfTime);
-  stream.with_ranges([](FreeRanges& own) { own.join(kEndOfTime); });
+  stream.with_ranges([&](FreeRanges& own) { own.join(stream.fenced()); });
   if (supply(stream, size)) return true;
   // Chunks move whole, so the last one may reach further than is needed.
   Span room;
@@ -120,47 +120,52 @@ bool Arena::rearrange(StreamHeap& stream, size_t size, size_t& missing) {
 }
 
 // Fills `room` with free chunks that lie in the wrong place. The stream's own may still be in use,
-// but only by work that comes before its next.
+// but only by work that comes before its next. They need a fence, which tells when their old
+// addresses can go.
 bool Arena::move_free_chunks(StreamHeap& stream, Span room, size_t size) {
-  std::vector<std::pair<Span, Stamp>> movable;
+  std::vector<Moved> movable;
   stream.with_ranges([&](FreeRanges& own) {
     mutex_.check_held();
     const Span spared = Runs(own, shared_).widen(room, size);
     Address filled = room.start;
-    for (FreeRanges* ranges : {&shared_, &own}) {
-      for (Block* range : ranges->list(chunks_.granule(), kEndOfTime)) {
+    for (StreamHeap* user : {static_cast<StreamHeap*>(nullptr), &stream}) {
+      FreeRanges& ranges = user != nullptr ? own : shared_;
+      for (Block* range :
+           ranges.list(chunks_.granule(), user != nullptr ? user->fenced() : kEndOfTime)) {
         if (filled >= room.end) return;
         if (range->address < spared.end && range->end() > spared.start) continue;
         const Span chunks =
             chunks_.chunks_within({range->address, range->end()}, room.end - filled);
         if (chunks.size() == 0) continue;
-        movable.emplace_back(chunks, range->stamp);
-        ranges->cut(range, chunks);
+        movable.push_back({chunks, user, range->stamp});
+        ranges.cut(range, chunks);
         filled += chunks.size();
       }
     }
   });
   Address next = room.start;
-  for (const auto& [span, stamp] : movable) {
-    Span now_at = span;
-    if (chunks_.move(span, next) == CUDA_SUCCESS) {
-      moved_.push_back({span, {&stream, stamp}});
-      now_at = {next, next + span.size()};
+  for (const Moved& chunks : movable) {
+    Span now_at = chunks.span;
+    if (chunks_.move(chunks.span, next) == CUDA_SUCCESS) {
+      moved_.push_back(chunks);
+      now_at = {next, next + now_at.size()};
       next = now_at.end;
     }
-    stream.adopt(new_record(now_at.start, now_at.size()));
+    stream.with_ranges([&](FreeRanges& own) { own.insert(now_at, chunks.stamp); });
   }
+  vacate_moved();
   return next > room.start;
 }
 
 void Arena::vacate_moved() {
   const Stamp completed = skipped_waits_.completed_until();
-  std::erase_if(moved_, [&](const auto& entry) {
+  std::erase_if(moved_, [&](const Moved& moved) {
     mutex_.check_held();
-    const auto& [span, last_use] = entry;
-    if (last_use.heap->retired() < last_use.stamp) last_use.heap->timeline()->poll();
-    return last_use.stamp <= std::min(last_use.heap->retired(), completed) &&
-           chunks_.vacate(span) == CUDA_SUCCESS;
+    const auto in_use = [&] {
+      return moved.user != nullptr && moved.user->retired() < moved.stamp;
+    };
+    if (in_use()) moved.user->poll();
+    return !in_use() && moved.stamp <= completed && chunks_.vacate(moved.span) == CUDA_SUCCESS;
   });
 }
 

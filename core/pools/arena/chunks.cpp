@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/driver/scopes.h"
-#include "core/os/limits.h"
 
 namespace gpumem {
 
@@ -33,7 +32,8 @@ CUresult Chunks::reserve(size_t size) {
   // Ranges in two reservations never coalesce, so each is generous. But one small block can hold a
   // whole reservation, so under `ulimit -v` all but a little is left to the driver's own pool.
   size_t generous = std::max({4 * size, reserved_, account_.total / 64});
-  if (addresses_are_limited()) {
+  is_short_of_addresses_ = is_short_of_addresses_ || account_.is_short_of_addresses();
+  if (is_short_of_addresses_) {
     if (account_.bounds.like_plain && reserved_ + size > kMostUnderLimit) return kRefused;
     generous = 2 * kLargest;
   }

@@ -47,6 +47,7 @@ class Chunks {
 
   // Sets what another device may do with all chunks, now and later.
   CUresult set_access(const CUmemAccessDesc& access);
+  void close_to_other_devices() { access_.resize(1); }  // While there is no chunk.
 
   bool is_mapped(Span span) const;
   void check_invariants() const;
@@ -66,6 +67,7 @@ class Chunks {
   size_t granule_ = 0;
   StableList<Span> reservations_;
   size_t reserved_ = 0;
+  bool is_short_of_addresses_ = false;  // Finding that out is too slow for each refused call.
   std::map<Address, Address> holes_;
   std::map<Address, Address> mapped_;
   Relaxed<size_t> bytes_;

@@ -4,15 +4,15 @@
 
 namespace gpumem {
 
-CUresult EventChains::record(CUevent event, StreamHeap* heap, Forward forward) {
+CUresult EventChains::record(CUevent event, Stream* stream, Forward forward) {
   {
     const Lock lock(lock_);
     Entry& entry = events_[event];
     entry.version = ++versions_;
     entry.points.clear();
     // Of two records that overlap, either may be the latest.
-    if (entry.recording++ == 0 && heap != nullptr && !shared_.contains(event))
-      heap->mark_point(entry.points);
+    if (entry.recording++ == 0 && stream != nullptr && !shared_.contains(event))
+      stream->mark_point(entry.points);
   }
   const CUresult result = forward();
   const Lock lock(lock_);

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "core/pools/arena/stream_heap.h"
+#include "core/pools/arena/stream.h"
 
 namespace gpumem {
 
@@ -17,16 +17,21 @@ class EventChains {
   void start() { started_ = true; }
   bool is_started() const { return started_; }
 
-  // `heap` is null if the record is not on a stream that has one.
-  CUresult record(CUevent event, StreamHeap* heap, Forward forward);
+  // `stream` is null if the record is not on one that gpumem knows.
+  CUresult record(CUevent event, Stream* stream, Forward forward);
 
   // Runs a call that waits for the event, and then `use` with its points, if it has any.
-  using Points = std::vector<StreamHeap::Point>;
+  using Points = std::vector<Stream::Point>;
   CUresult wait(CUevent event, Forward forward, FunctionRef<void(const Points&)> use);
 
   void destroy(CUevent event);
   void share(CUevent event);  // Another process may record it from now on.
   void forget_all();          // Any event may have been recorded or destroyed.
+
+  void note_event_in_graph() { graphs_record_ = true; }
+  void note_graph_launch() {
+    if (graphs_record_) forget_all();
+  }
 
  private:
   struct Entry {
@@ -36,6 +41,7 @@ class EventChains {
   };
 
   std::atomic<bool> started_{false};
+  std::atomic<bool> graphs_record_{false};
   SpinLock<Rank::kFences> lock_;
   std::unordered_map<CUevent, Entry> events_ GUARDED_BY(lock_);
   std::unordered_set<CUevent> shared_ GUARDED_BY(lock_);

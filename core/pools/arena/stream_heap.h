@@ -2,22 +2,22 @@
 #pragma once
 
 #include <array>
-#include <optional>
 
 #include "core/blocks/free_ranges.h"
+#include "core/order/stream_fences.h"
 #include "core/pools/pool.h"
 
 namespace gpumem {
 
 // A stream's work runs in order, so it may reuse what it has freed at once. Anyone else may have a
-// range only once its stamp is retired. An object serves later streams of its context in turn.
+// range only once its stamp is retired.
 //
 // Invariant: the idle bytes are in ranges_, which are not in the table, or in last_freed_, which
 // are. lock_ guards them.
 class alignas(64) StreamHeap : public Pool {
  public:
-  // Without a context it serves cudaMalloc, whose frees are already ordered when they get here.
-  StreamHeap(Account& memory, BlockTable& blocks, ContextFences* owner);
+  // Without a stream it serves cudaMalloc, whose frees are already ordered when they get here.
+  StreamHeap(Account& memory, BlockTable& blocks, ProgramPool& pool, StreamFences* stream);
 
   Block* reuse(const Request& request) final;
   size_t idle_bytes() const final NO_LOCK_ANALYSIS { return ranges_.bytes() + last_freed_bytes_; }
@@ -26,10 +26,10 @@ class alignas(64) StreamHeap : public Pool {
   // Adds the idle bytes to `spans`, or only the largest ranges. It coalesces nothing.
   void add_idle_spans(std::vector<Span>& spans, bool all);
 
-  // cudaMallocAsync on the fast path, which counts the block itself. 0 if nothing here fits.
-  Address allocate(size_t bytes);
+  // An allocation on the fast path, which counts the block itself. 0 if nothing here fits.
+  Address allocate(size_t bytes, Call call = Call::kMallocAsync);
 
-  // cudaFreeAsync. False unless the address is a live block's from this device's streams.
+  // cudaFreeAsync. False unless the address is a live async block's from this arena.
   bool free(Address address, CUstream stream);
 
   // The same in two steps. The second also takes a block that was claimed elsewhere.
@@ -44,27 +44,6 @@ class alignas(64) StreamHeap : public Pool {
 
   // Takes a range that other work may still use, and that this stream has been ordered behind.
   void adopt(Block* range);
-
-  // A point in a stream's work, which comes after all that it had freed by that stamp.
-  struct Point {
-    StreamHeap* heap;
-    Stamp stamp;
-  };
-
-  // The points that the stream's next work comes after, as far as they have idle bytes behind them.
-  // The first is for an event that is about to be recorded, and includes the stream's own.
-  void mark_point(std::vector<Point>& points);
-  void follow(const std::vector<Point>& points);
-  std::vector<Point> followed();
-
-  // The heap is to serve another stream.
-  void start_afresh();
-
-  // Only from within a call that the program makes on this stream.
-  CUresult record_fence(CUstream stream, Stamp& stamp);
-
-  // The same, and a wait for the stream then covers the work that is implicitly before it.
-  CUresult follow_implicit_order(CUstream stream);
 
   // Gives the arena all the idle bytes as ranges, under the lock.
   template <typename Use>
@@ -83,21 +62,20 @@ class alignas(64) StreamHeap : public Pool {
   // How much to take from the shared ranges for a request, so that the next ones need not ask.
   size_t next_refill(size_t size);  // Only within with_ranges().
 
-  Stamp retired() const;
+  Stamp retired() const { return fences == nullptr ? kEndOfTime : fences->retired(); }
+  // Frees up to this stamp will be seen to retire with no further call on the stream.
+  Stamp fenced() const {
+    return fences == nullptr ? kEndOfTime : std::max(fences->last_fence(), retired());
+  }
+  void poll() const {
+    if (fences != nullptr) fences->timeline.poll();
+  }
   Stamp last_free() const { return last_free_; }
-  bool all_retired() const { return last_free() <= retired(); }
   uint64_t allocations() const { return allocations_; }
+  uint64_t allocations_by_name() const { return allocations_by_name_; }  // Some of those.
   uint64_t frees() const { return frees_; }
-  Timeline* timeline() { return timeline_ ? &*timeline_ : nullptr; }
 
-  // The stream's handle while it has one of its own, by which a cached pointer is checked.
-  std::atomic<CUstream> handle{nullptr};
-
-  // For a per-thread stream, the driver's number for it.
-  Relaxed<unsigned long long> thread_stream_id;
-
-  // How far the stream is known to come after the work that it is implicitly ordered with.
-  std::atomic<ImplicitOrder::Epoch> ordered{0};
+  StreamFences* const fences;
 
  private:
   // What a free leaves to be done once the lock is released.
@@ -115,7 +93,7 @@ class alignas(64) StreamHeap : public Pool {
 
   bool is_ours(const Block& block) const {
     const Pool& pool = pool_of(block);
-    return &pool == this || (&pool.account == &account && pool.is_stream_heap());
+    return &pool == this || pool.traits.stands_for == traits.stands_for;
   }
   Block* take_locked(size_t size) REQUIRES(lock_);
   Block* carve(size_t size) REQUIRES(lock_);
@@ -123,18 +101,17 @@ class alignas(64) StreamHeap : public Pool {
   void put_locked(Block* block, Stamp stamp) REQUIRES(lock_);
   void dissolve(Block* block) REQUIRES(lock_);
   FollowUp free_locked(Block* block) REQUIRES(lock_);
-  CUresult add_fence(Timeline::Record record, Stamp& stamp);
   void finish_free(FollowUp follow_up, CUstream stream);
-  void drop_spent_points() REQUIRES(lock_);
   void flush() REQUIRES(lock_);
 
   SpinLock<Rank::kFreeLists> lock_;
-  UsageCounter::Slack slack_ GUARDED_BY(lock_){&lock_};
+  UsageCounter::Slack slack_ GUARDED_BY(lock_){&lock_, gauge()};
   size_t unfenced_ GUARDED_BY(lock_) = 0;  // Freed since the last fence and not taken back.
   size_t budget_ GUARDED_BY(lock_) = kLeastBudget;
   Relaxed<size_t> last_freed_bytes_;
   Relaxed<Stamp> last_free_;
   Relaxed<uint64_t> allocations_;
+  Relaxed<uint64_t> allocations_by_name_;
   Relaxed<uint64_t> frees_;
 
   // The last small block freed for each hash of size, not coalesced.
@@ -142,17 +119,14 @@ class alignas(64) StreamHeap : public Pool {
   // The last block allocated for each hash of address. Entries may be stale.
   std::array<Block*, kSlots> recent_ GUARDED_BY(lock_){};
 
-  Stamp last_fence_ GUARDED_BY(lock_) = 0;
   uint64_t fence_each_until_ GUARDED_BY(lock_) = 0;  // A value of frees_.
   uint64_t launches_at_fence_ GUARDED_BY(lock_) = 0;
   uint64_t allocations_at_fence_ GUARDED_BY(lock_) = 0;
   size_t refill_ GUARDED_BY(lock_) = 0;
   FreeRanges ranges_ GUARDED_BY(lock_);
-  std::optional<Timeline> timeline_;
-  std::vector<Point> followed_ GUARDED_BY(lock_);
 };
 
-[[gnu::always_inline]] inline Address StreamHeap::allocate(size_t bytes) {
+[[gnu::always_inline]] inline Address StreamHeap::allocate(size_t bytes, Call call) {
   Address address = 0;
   size_t uncounted = 0;
   {
@@ -164,10 +138,11 @@ class alignas(64) StreamHeap : public Pool {
     recent_[slot_of(address)] = block;
     unfenced_ = excess(unfenced_, block->size);
     allocations_ += 1;
+    if (call == Call::kMallocFromPool) allocations_by_name_ += 1;
     uncounted = excess(bytes, slack_.bytes);
     slack_.bytes -= bytes - uncounted;
   }
-  if (uncounted > 0) account.usage.charge(uncounted, true, 0);
+  if (uncounted > 0) account.usage.charge(uncounted, gauge(), 0);
   return address;
 }
 
