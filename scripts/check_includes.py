@@ -19,7 +19,17 @@ from pathlib import Path
 
 # Each layer may use those before it. A subfolder is part of its layer.
 COMMON = ["base", "os", "model", "settings"]
-POOLING = ["driver", "callers", "blocks", "order", "pools", "registry", "reclaim", "allocator", "calls"]
+POOLING = [
+    "driver",
+    "callers",
+    "blocks",
+    "order",
+    "pools",
+    "registry",
+    "reclaim",
+    "allocator",
+    "calls",
+]
 JOINING = ["process", "shim"]
 ORDER = COMMON + POOLING + JOINING
 
