@@ -1,4 +1,4 @@
-# What gpumem takes from elsewhere. All that it links in is headers; scripts/setup installs them.
+# What gpumem takes from elsewhere. All that it links in is headers. scripts/setup installs it all.
 
 find_package(Threads REQUIRED)
 find_program(GPUMEM_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
@@ -31,3 +31,12 @@ header_library(json nlohmann/json.hpp)
 header_library(robin_map tsl/robin_map.h)
 header_library(libdw elfutils/libdwfl.h)
 header_library(cli11 CLI/CLI.hpp)
+
+# The page's charts: plotly.js, from the Python package that its makers publish it in.
+find_file(GPUMEM_PLOTLY plotly.min.js HINTS ENV GPU_CHARTS ${PROJECT_BINARY_DIR}/charts
+          PATH_SUFFIXES plotly/package_data NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH)
+if(NOT GPUMEM_PLOTLY)
+  message(FATAL_ERROR "plotly.min.js was not found. scripts/setup installs it, or says how to.")
+endif()
+cmake_path(GET GPUMEM_PLOTLY PARENT_PATH plotly_data)
+file(GLOB GPUMEM_PLOTLY_LICENSE ${plotly_data}/../../plotly-*.dist-info/licenses/LICENSE.txt)

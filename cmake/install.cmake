@@ -13,6 +13,7 @@ install(FILES include/gpumem.h DESTINATION include)
 install(FILES README.md CONTRIBUTING.md DESTINATION share/doc/gpumem)
 install(DIRECTORY docs DESTINATION share/doc/gpumem)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/licenses DESTINATION share/doc/gpumem OPTIONAL)  # scripts/package
+install(FILES ${GPUMEM_PLOTLY_LICENSE} DESTINATION share/doc/gpumem/licenses RENAME plotly.txt)
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share)
 file(CREATE_LINK gpumem/libgpumem.so ${PROJECT_BINARY_DIR}/share/libgpumem.so SYMBOLIC)

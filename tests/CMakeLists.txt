@@ -50,6 +50,8 @@ file(GLOB sources CONFIGURE_DEPENDS process/*.cpp)
 add_executable(process ${sources})
 target_link_libraries(process PRIVATE test_support)
 add_test(NAME process COMMAND process --gtest_brief=1)
+add_test(NAME page COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/page/page_test.py ${PROJECT_BINARY_DIR})
+set_tests_properties(page PROPERTIES SKIP_RETURN_CODE 77)
 
 cuda_program(kernels.ptx ../tools/sim/kernels.cu -ptx)
 cuda_program(runtime_static gpu/runtime_cases.cu)

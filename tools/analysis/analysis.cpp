@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <array>
-#include <bit>
 #include <numeric>
 
 #include "core/base/text.h"
@@ -31,7 +30,7 @@ class Analysis {
 
   // Events as for_each_paired() gives them.
   void add(const Event& event);
-  Report finish() const;
+  Findings finish() const;
 
  private:
   // At most kMostMoments, each twice as long whenever they run out.
@@ -54,6 +53,7 @@ class Analysis {
   std::optional<Window> window_;
   std::map<uint32_t, Memory> memories_;
   SiteCounters sites_;
+  LeakFinder leaks_;
   std::vector<uint64_t> growth_;  // Wraps around, and is read as signed.
   std::array<uint64_t, 64> sizes_{};
   std::vector<Mark> marks_;
@@ -62,6 +62,7 @@ class Analysis {
 
 void Analysis::add(const Event& event) {
   last_nanoseconds_ = event.nanoseconds;
+  leaks_.add(event);
   if (event.kind == Record::kMark) return note_mark();
   Memory& memory = memories_[event.device];
   MemoryReport& report = memory.report;
@@ -112,8 +113,7 @@ void Analysis::note_site(const Event& event) {
   } else {
     sites_.free(event.site, event.bytes);
   }
-  if (event.kind == Record::kAllocate)
-    ++sizes_[std::bit_width(std::max<uint64_t>(event.bytes, 1) - 1)];
+  if (event.kind == Record::kAllocate) ++sizes_[size_bits_of(event.bytes)];
   growth_.resize(sites_.size());
   if (window_ && window_has_begun() && event.nanoseconds <= window_->to.nanoseconds) {
     growth_[event.site] += begins_block(event) ? event.bytes : 0 - event.bytes;
@@ -147,8 +147,10 @@ std::string Analysis::describe_growth() const {
       source_.sites.size() > 1 ? "" : " Record with GPUMEM_BACKTRACE=1 to see where.");
 }
 
-Report Analysis::finish() const {
-  Report report;
+Findings Analysis::finish() const {
+  Findings findings;
+  findings.leaks = leaks_.leaks();
+  Report& report = findings.report;
   report.program = source_.process.program;
   report.pid = static_cast<int>(source_.process.pid);
   report.host = source_.process.host;
@@ -176,23 +178,38 @@ Report Analysis::finish() const {
     }
   }
   for (uint32_t site = 0; source_.sites.size() > 1 && site < sites_.size(); ++site) {
-    if (sites_.usage(site).calls == 0) continue;
-    report.sites.push_back({sites_.usage(site), source_.sites[site]});
-    report.sites.back().usage.growth_bytes = static_cast<int64_t>(growth_[site]);
+    findings.usages.push_back(sites_.usage(site));
+    findings.usages.back().growth_bytes = static_cast<int64_t>(growth_[site]);
   }
   for (size_t bits = 0; bits < sizes_.size(); ++bits) {
     if (sizes_[bits] > 0) report.sizes.push_back({uint64_t{1} << bits, sizes_[bits]});
   }
   if (window_) report.notes.push_back(describe_growth());
-  return report;
+  return findings;
 }
 
 }  // namespace
 
-Report analyse(Source& source, const std::optional<Window>& window) {
+Findings examine(Source& source, const std::optional<Window>& window,
+                 FunctionRef<void(const Event&)> listener) {
   Analysis analysis(source, window);
-  for_each_paired(source, [&](const Event& event) { analysis.add(event); });
+  for_each_paired(source, [&](const Event& event) {
+    analysis.add(event);
+    listener(event);
+  });
   return analysis.finish();
+}
+
+Report report_with_sites(Findings findings, const Source& source) {
+  for (uint32_t site = 0; site < findings.usages.size(); ++site) {
+    if (findings.usages[site].calls > 0)
+      findings.report.sites.push_back({findings.usages[site], source.sites[site]});
+  }
+  return std::move(findings.report);
+}
+
+Report analyse(Source& source, const std::optional<Window>& window) {
+  return report_with_sites(examine(source, window, [](const Event&) {}), source);
 }
 
 }  // namespace gpumem

@@ -1,7 +1,9 @@
 // Works a report out from the events of a recording.
 #pragma once
 
+#include "core/base/function_ref.h"
 #include "core/report/report.h"
+#include "tools/analysis/leaks.h"
 #include "tools/analysis/source.h"
 
 namespace gpumem {
@@ -18,8 +20,22 @@ struct Window {
   Edge to{UINT64_MAX};
 };
 
-// Reads the source to its end. The call sites are not yet resolved.
+// Call sites go by their numbers in the source here, since there can be millions of stacks.
+struct Findings {
+  Report report;  // Without sites.
+  std::vector<SiteUsage> usages;
+  std::vector<Leak> leaks;
+};
+
+// Reads the source to its end. The listener hears the events as for_each_paired() gives them.
 // Throws a ReadError if the window is not in the recording.
+Findings examine(Source& source, const std::optional<Window>& window,
+                 FunctionRef<void(const Event&)> listener);
+
+// The call sites are not yet resolved.
+Report report_with_sites(Findings findings, const Source& source);
+
+// Both of those.
 Report analyse(Source& source, const std::optional<Window>& window = std::nullopt);
 
 // One report for many processes. Devices are joined by UUID, and outliers are named in the notes.

@@ -1,11 +1,18 @@
 // Pairs frees with their allocations, in memory that follows the live blocks.
 #pragma once
 
+#include <bit>
+
 #include "core/base/function_ref.h"
 #include "core/blocks/address_map.h"
 #include "tools/analysis/source.h"
 
 namespace gpumem {
+
+// A block of this size has up to 2 ^ size_bits_of(bytes) bytes.
+inline uint8_t size_bits_of(uint64_t bytes) {
+  return static_cast<uint8_t>(std::bit_width(std::max<uint64_t>(bytes, 1) - 1));
+}
 
 // Passes on each event, a free with its block's device, size and call site. A block whose address
 // is allocated again is dropped first. Frees of unknown blocks are left out, with a note.

@@ -16,6 +16,7 @@ namespace {
 
 struct ReportOptions {
   std::vector<std::string> files;
+  std::vector<std::string> baseline;
   std::string format;
   std::string output;
   std::string from;
@@ -53,6 +54,7 @@ std::string format_of(const ReportOptions& options) {
 bool write_summary(const ReportOptions& options, const std::string& format, std::FILE* out) {
   const std::optional<Window> window = window_of(options);
   std::vector<Report> reports;
+  std::vector<NamedLeak> leaks;
   bool damaged = false;
   for (const std::string& path : options.files) {
     Input input(path);
@@ -60,14 +62,39 @@ bool write_summary(const ReportOptions& options, const std::string& format, std:
       reports.push_back(input.report());
       continue;
     }
-    damaged |= !input.read([&](Source& source) { reports.push_back(analyse(source, window)); });
+    damaged |= !input.read([&](Source& source) {
+      Findings findings = examine(source, window, [](const Event&) {});
+      for (const Leak& leak : findings.leaks) leaks.push_back({leak, source.sites[leak.site]});
+      reports.push_back(report_with_sites(std::move(findings), source));
+    });
   }
   Report report = merge_reports(std::move(reports));
   report.resolve_sites();
-  const std::string text = format == "html"   ? to_html(report)
-                           : format == "json" ? to_json_text(report)
-                                              : to_text(report);
+  const std::string text =
+      format == "json" ? to_json_text(report) : to_text(report) + leaks_to_text(std::move(leaks));
   std::fwrite(text.data(), 1, text.size(), out);
+  return damaged;
+}
+
+bool write_page(const ReportOptions& options, std::FILE* out) {
+  PageWriter page(options.files.size() + options.baseline.size());
+  bool damaged = false;
+  const auto add_run = [&](const std::vector<std::string>& paths,
+                           const std::optional<Window>& window) {
+    for (const std::string& path : paths) {
+      Input input(path);
+      if (input.is_report() && !window) {
+        page.add_report(input.report());
+      } else {
+        damaged |= !input.read([&](Source& source) { page.add_recording(source, window); });
+      }
+    }
+    page.end_run(paths[0] +
+                 (paths.size() > 1 ? " and " + std::to_string(paths.size() - 1) + " more" : ""));
+  };
+  add_run(options.files, window_of(options));
+  if (!options.baseline.empty()) add_run(options.baseline, std::nullopt);
+  page.write(out);
   return damaged;
 }
 
@@ -92,10 +119,15 @@ bool write_events(const ReportOptions& options, const std::string& format, std::
 int report(const ReportOptions& options) {
   namespace fs = std::filesystem;
   std::error_code ignored;
-  for (const std::string& path : options.files) {
-    if (fs::equivalent(path, options.output, ignored))
-      throw Failure(path + " is both an input and the output", kUsageStatus);
+  for (const auto* paths : {&options.files, &options.baseline}) {
+    for (const std::string& path : *paths) {
+      if (fs::equivalent(path, options.output, ignored))
+        throw Failure(path + " is both an input and the output", kUsageStatus);
+    }
   }
+  const std::string format = format_of(options);
+  if (!options.baseline.empty() && format != "html")
+    throw Failure("only the page compares two runs: add -o FILE.html to --baseline", kUsageStatus);
   const bool to_stdout = options.output.empty() || options.output == "-";
   const bool replaces = !to_stdout && (!fs::exists(options.output) ||
                                        fs::is_regular_file(fs::symlink_status(options.output)));
@@ -105,9 +137,10 @@ int report(const ReportOptions& options) {
   std::FILE* out = to_stdout ? stdout : std::fopen(draft.c_str(), "w");
   if (out == nullptr) throw Failure("cannot write " + name + ": " + std::strerror(errno));
   try {
-    const std::string format = format_of(options);
-    const bool damaged = (format == "rmm" || format == "perfetto" ? write_events : write_summary)(
-        options, format, out);
+    const bool damaged = format == "html" ? write_page(options, out)
+                         : format == "rmm" || format == "perfetto"
+                             ? write_events(options, format, out)
+                             : write_summary(options, format, out);
     if (std::ferror(out) != 0 || std::fclose(out) != 0)
       throw Failure("cannot write " + name + ": " + std::strerror(errno));
     if (replaces) fs::rename(draft, options.output);
@@ -133,6 +166,8 @@ void add_report_command(CLI::App& app, Invocation& invocation) {
   command->add_option("--from", options->from,
                       "Rank call sites by their growth from this time, such as 10min, or mark");
   command->add_option("--to", options->to, "End that stretch at this time or mark");
+  command->add_option("--baseline", options->baseline,
+                      "The files of another run, which the page compares this one with");
   command->callback([options, &invocation] { invocation.status = report(*options); });
 }
 
