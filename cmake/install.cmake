@@ -13,7 +13,16 @@ install(FILES include/gpumem.h DESTINATION include)
 install(FILES README.md CONTRIBUTING.md DESTINATION share/doc/gpumem)
 install(DIRECTORY docs DESTINATION share/doc/gpumem)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/licenses DESTINATION share/doc/gpumem OPTIONAL)  # scripts/package
-install(FILES ${GPUMEM_PLOTLY_LICENSE} DESTINATION share/doc/gpumem/licenses RENAME plotly.txt)
+
+# plotly.js ends with the notices of the libraries that it has built in.
+file(READ ${GPUMEM_PLOTLY_LICENSE} licence)
+file(READ ${GPUMEM_PLOTLY} notices)
+string(FIND "${notices}" "\n/*!" start)
+string(FIND "${notices}" "*/" end REVERSE)
+math(EXPR length "${end} + 2 - ${start}")
+string(SUBSTRING "${notices}" ${start} ${length} notices)
+file(WRITE ${PROJECT_BINARY_DIR}/share/plotly.txt "${licence}${notices}\n")
+install(FILES ${PROJECT_BINARY_DIR}/share/plotly.txt DESTINATION share/doc/gpumem/licenses)
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share)
 file(CREATE_LINK gpumem/libgpumem.so ${PROJECT_BINARY_DIR}/share/libgpumem.so SYMBOLIC)

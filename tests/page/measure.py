@@ -71,6 +71,8 @@ def main():
     from browser import Browser
 
     browser = Browser()
+    browser.page.set_content("<p>Chromium's own start is not timed.")
+    browser.page.screenshot()
     print(
         "| Trace | Page, MB | Write, s | Open, s | Zoom, s | Search, s | Most so far to write, GB |"
     )

@@ -211,6 +211,17 @@ class PageTest(unittest.TestCase):
             gpumem("report", "t", "--baseline", "old", "-fhtml", "-o", "old").returncode, 2
         )
 
+    def test_a_rows_figures_are_those_of_the_callers_that_it_names(self):
+        trace = Trace()
+        steady, growing = trace.site("wrapper", "steady"), trace.site("wrapper", "growing")
+        trace.allocate(10, 5000, steady)
+        trace.allocate(10, 100, growing)
+        trace.allocate(30, 100, growing)
+        trace.save("wrapped")
+        page = self.open("wrapped")
+        page.choose("#other", "this second:")
+        self.assertEqual(page.rows("#holders"), [("wrapper < growing", 100, 100, 200, 1)])
+
     def test_merged_processes(self):
         planted("r0", rank=0)
         planted("r1", rank=1, weights=200)

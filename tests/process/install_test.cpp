@@ -13,6 +13,7 @@ TEST(Install, MovedTreeRunsReplaysAndCompilesAgainstTheHeader) {
       ./link config --library
       LD_LIBRARY_PATH= ./link replay --simulate t
       cd 'new place'; ls -L lib/libgpumem.so share/man/man1/gpumem.1 share/bash-completion/completions/gpumem
+      grep -q 'Permission is hereby granted' share/doc/gpumem/licenses/plotly.txt
       c++ -fsyntax-only -Wall -Wextra -Werror -x c++ include/gpumem.h)");
   EXPECT_EQ(outcome.status, 0) << outcome.errors;
   EXPECT_HAS(outcome.errors, "99.0% of 200 allocations");

@@ -88,6 +88,22 @@ TEST_F(Leaks, CachesAndBuffersAreNot) {
     EXPECT_TRUE(train(30, [&](int) { return static_cast<int>(random() % 20); }).empty()) << run;
 }
 
+TEST_F(Leaks, BlocksOfRandomSizesAndLifetimesAreNot) {
+  std::mt19937 random(3);
+  for (int run = 0; run < 20; ++run) {
+    finder_ = {};
+    std::vector<Event> live(100);
+    for (size_t i = 0; i < 3000; ++i) {
+      Event& slot = live[i < live.size() ? i : random() % live.size()];
+      if (slot.bytes > 0) finder_.add(block_event(Record::kFree, i, slot.site, slot.bytes));
+      const uint32_t site = 1 + random() % 30;
+      slot = block_event(Record::kAllocate, i, site, uint64_t{1} << (10 + random() % 18));
+      finder_.add(slot);
+    }
+    EXPECT_TRUE(finder_.leaks().empty()) << run;
+  }
+}
+
 TEST_F(Leaks, LoadingAndThenComputingWithoutAllocationsIsNot) {
   allocate(kWeights, 100);
   EXPECT_EQ(finder_.leaks().size(), 1);  // So far it has only ever grown.

@@ -14,8 +14,8 @@ string(REPLACE "{{SCRIPT}}" "${script}" page "${page}")
 string(REPLACE "{{LICENCE}}" "${licence}" page "${page}")
 file(WRITE ${here}/page.new "${page}")
 configure_file(${here}/page.new page.html COPYONLY)
-add_custom_command(OUTPUT charts.js.gz COMMAND gzip -9n <${GPUMEM_PLOTLY} >charts.js.gz
-                   DEPENDS ${GPUMEM_PLOTLY})
+add_custom_command(OUTPUT charts.js.gz COMMAND gzip -9nc ${GPUMEM_PLOTLY} > charts.js.gz
+                   DEPENDS ${GPUMEM_PLOTLY} VERBATIM)
 set_source_files_properties(page/files.S PROPERTIES
   INCLUDE_DIRECTORIES ${here} OBJECT_DEPENDS "${here}/page.html;${here}/charts.js.gz")
 

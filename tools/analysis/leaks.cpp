@@ -26,12 +26,14 @@ bool keeps_rising(std::vector<uint64_t> floors) {
   uint64_t lost = 0;
   size_t rises = 0;
   size_t late_rises = 0;
+  size_t falls = 0;
   // What the first period brings is the start, whatever its size.
   uint64_t highest = floors[1];
   uint64_t highest_before_last_quarter = 0;
   for (size_t i = 2; i < floors.size(); ++i) {
     const auto [low, high] = std::minmax(floors[i - 1], floors[i]);
     (high == floors[i] ? gained : lost) += high - low;
+    falls += floors[i] < floors[i - 1] ? 1 : 0;
     if (floors[i] > highest) {
       highest = floors[i];
       ++rises;
@@ -40,7 +42,9 @@ bool keeps_rising(std::vector<uint64_t> floors) {
     // A gain shows in the floor of the period after its own.
     if (i <= floors.size() * 3 / 4 + 1) highest_before_last_quarter = highest;
   }
-  if (rises < kFewestRises || late_rises < kFewestLateRises || lost > gained / 4) return false;
+  // A site whose floor also falls can rise a few times by chance.
+  if (rises < kFewestRises + 2 * falls || late_rises < kFewestLateRises || lost > gained / 4)
+    return false;
   // A cache gains ever less as it fills, where a steady leak gains about a quarter here.
   return floors.back() > highest_before_last_quarter &&
          floors.back() - highest_before_last_quarter >= (gained - lost) / 12;

@@ -5,7 +5,6 @@
 
 namespace gpumem {
 
-// A stack's own frames are those of the highest kind that it has.
 enum class Ownership : uint8_t { kNative, kInstalledPython, kUsersPython };
 
 inline Ownership ownership_of(const Frame& frame) {
@@ -19,10 +18,16 @@ inline Ownership ownership_of(const Frame& frame) {
   return Ownership::kUsersPython;
 }
 
+// The stack's own frames have this ownership or a higher one.
+inline Ownership least_ownership_in(const Stack& stack) {
+  Ownership least = Ownership::kNative;
+  for (const Frame& frame : stack) least = std::max(least, ownership_of(frame));
+  return least;
+}
+
 inline Stack own_frames_of(Stack stack) {
-  Ownership highest = Ownership::kNative;
-  for (const Frame& frame : stack) highest = std::max(highest, ownership_of(frame));
-  std::erase_if(stack, [&](const Frame& frame) { return ownership_of(frame) != highest; });
+  const Ownership least = least_ownership_in(stack);
+  std::erase_if(stack, [&](const Frame& frame) { return ownership_of(frame) < least; });
   return stack;
 }
 

@@ -99,6 +99,7 @@ uint32_t PageWriter::add_stack(Stack stack) {
   for (size_t i = stack.size(); i > 0; --i) numbers.push_back(add_frame(stack[i - 1]));
   const auto rest =
       std::mismatch(numbers.begin(), numbers.end(), last_stack_.begin(), last_stack_.end()).first;
+  pack(packed_stacks_, static_cast<uint64_t>(least_ownership_in(stack)));
   pack(packed_stacks_, rest - numbers.begin());
   pack(packed_stacks_, numbers.end() - rest);
   std::for_each(rest, numbers.end(), [&](uint32_t number) { pack(packed_stacks_, number); });

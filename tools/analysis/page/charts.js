@@ -1,6 +1,6 @@
 // The charts, which plotly.js draws. It reads tags in its texts, so all names go through plain().
 const plain = (text) => text.replace(/[&<>]/g, (letter) => ({ "&": "&amp;", "<": "&lt;", ">": "&gt;" })[letter]);
-const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1).toWellFormed()}…` : text);
+const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1).replace(/\p{Surrogate}$/u, "")}…` : text);
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
 async function loadChartLibrary() {
@@ -66,7 +66,8 @@ function drawTimeChart(node, edges, histories, calls, { onZoom, onWhole, onPick 
     const scaled = (values, { process }) => values.map((value, column) => (edges[column] > process.end ? null : value / 1024 ** unit));
     const keys = key("live", "■", "live") + (hasHeld ? key("held", "■", "held") : "") +
       (matched ? key("match", "■", "found") : "") + (baseline ? key("ink", "—", "baseline") : "");
-    const axis = addPanel(`<b>${plain(shortened(history.name, 60))}</b>${place ? "" : keys}`, most / 1024 ** unit, ` ${UNITS[unit]}`);
+    const headroom = history.marks.length > 0 ? 1 + 14 / heights[place] : 1; // For their labels.
+    const axis = addPanel(`<b>${plain(shortened(history.name, 60))}</b>${place ? "" : keys}`, (most / 1024 ** unit) * headroom, ` ${UNITS[unit]}`);
     const text = live.map((value, column) => [
       `${bytes(value)} live`, hasHeld && `${bytes(held[column])} held`, matched && `${bytes(matched[column])} found`,
       baseline && `${bytes(baseline.live[column])} in the baseline`,

@@ -54,7 +54,7 @@ class Page {
     on("by-function", "change", (box) => (this.stacks.setIgnoresLines(box.checked), (this.focus = [])));
     on("all-frames", "change", (box) => ((this.stacks.ownOnly = !box.checked), (this.focus = [])));
     byId("search").hidden = byId("by-function").parentNode.hidden = !this.hasSites;
-    byId("all-frames-label").hidden = !this.stacks.ownerships.some((ownership) => ownership > 0);
+    byId("all-frames-label").hidden = !this.stacks.hasLibraryFrames;
 
     // An edge that passes the other takes that one to the end of the run.
     on("from", "change", () => this.zoom(timeIn("from"), timeIn("from") < this.range[1] ? this.range[1] : Infinity));
@@ -191,7 +191,7 @@ class Page {
       this.hasEvents ? "Drag to zoom. Click to choose a moment, and shift-click for one to compare it with."
         : "Drag to zoom. A JSON report has no events, so the rest of the page stays with the whole run.",
       "Each column shows its highest point.",
-      this.run.processes.length > 1 && "Each process's time counts from its own start.",
+      this.run.processes.length > 1 && "Each process's time counts from its own start, and past its end it keeps what it never freed.",
       all.length > histories.length && `These are ${histories.length} of ${count(all.length)} charts${this.hasEvents ? ": choose others above" : ""}.`,
       markCount > MOST_MARKS && `Only some of the ${count(markCount)} marks are drawn: zoom in for the rest.`,
     ].filter(Boolean).join(" ");
@@ -230,7 +230,7 @@ class Page {
     const leftOut = await drawFlameGraph(node, root, this.focus, (path) => this.change(() => (this.focus = path)));
     byId("flame-help").textContent = "Each bar was called by those below it. Click one to widen it, and “all” to go back." +
       (isChange ? " Red gained and blue lost; the width is both together." : "") +
-      (leftOut ? " The narrowest and deepest bars appear when you widen one above them." : "");
+      (leftOut ? " The narrowest and deepest bars are left out: widen one above them, or search." : "");
   }
 
   async showRange(isZoomed) {

@@ -10,13 +10,15 @@ class Stacks {
     this.starts = new Uint32Array(this.count + 1); // In `all`, where each is outermost first.
     this.all = new Uint32Array(index.stackedFrames);
     this.ownerships = Uint8Array.from(this.frames, (frame) => frame.ownership);
-    this.highestOwnership = new Uint8Array(this.count);
-    const packed = new Packed("stacks"), { starts, all, ownerships, highestOwnership } = this;
+    this.leastOwnership = new Uint8Array(this.count); // A frame with less is a library's.
+    this.hasLibraryFrames = false;
+    const packed = new Packed("stacks"), { starts, all, ownerships, leastOwnership } = this;
     for (let stack = 0, at = 0; stack < this.count; stack++) {
+      leastOwnership[stack] = packed.next();
       const shared = packed.next(), end = at + shared + packed.next();
       for (let depth = 0; at < end; depth++, at++) {
         all[at] = depth < shared ? all[starts[stack - 1] + depth] : packed.next();
-        highestOwnership[stack] = Math.max(highestOwnership[stack], ownerships[all[at]]);
+        this.hasLibraryFrames ||= ownerships[all[at]] < leastOwnership[stack];
       }
       starts[stack + 1] = end;
     }
@@ -136,12 +138,12 @@ class Branch {
   // A branch for each next frame, heaviest first. The stacks that end here are in one with frame -1.
   callers() {
     if (this.known) return this.known;
-    const { starts, all, sameFrame, ownerships, highestOwnership, ownOnly } = this.tally.stacks, positions = this.positions;
+    const { starts, all, sameFrame, ownerships, leastOwnership, ownOnly } = this.tally.stacks, positions = this.positions;
     const branches = new Map();
     let last = null;
     for (const stack of this.members) {
       let at = positions[stack];
-      while (ownOnly && at > starts[stack] && ownerships[all[at - 1]] < highestOwnership[stack]) at--;
+      while (ownOnly && at > starts[stack] && ownerships[all[at - 1]] < leastOwnership[stack]) at--;
       const frame = at > starts[stack] ? sameFrame[all[--at]] : -1;
       positions[stack] = at;
       if (last?.frame !== frame) last = branches.get(frame);
@@ -168,7 +170,7 @@ class Branch {
     return this.callers().filter((caller) => caller.frame >= 0 && caller.weight >= least).flatMap((caller) => {
       const { frames, end } = caller.chain(), further = end.ways(least);
       const covered = further.reduce((sum, way) => sum + way.branch.weight, 0);
-      return covered < 0.8 * caller.weight ? [{ frames, branch: caller }] : further.map((way) => ({ ...way, frames: [...frames, ...way.frames] }));
+      return covered < 0.8 * caller.weight ? [{ frames, branch: end }] : further.map((way) => ({ ...way, frames: [...frames, ...way.frames] }));
     });
   }
 

@@ -62,7 +62,7 @@ function rankingOf(root, value, extra, rows = FIRST_ROWS) {
   const table = element("table", {}, tableRow("th", [...columns.map(([heading]) => heading), "call site"]));
   for (const line of lines.slice(0, rows)) {
     const { frames, end } = line.chain(), ways = line.frame < 0 ? [] : end.ways(line.weight / 20);
-    table.append(row(line, siteCell(line, frames, "")));
+    table.append(row(end, siteCell(end, frames, "")));
     for (const way of ways.sort((a, b) => b.branch.weight - a.branch.weight).slice(0, MOST_WAYS))
       table.append(row(way.branch, siteCell(way.branch, way.frames, "from "), { class: "caller" }));
   }
