@@ -33,7 +33,9 @@ header_library(libdw elfutils/libdwfl.h)
 header_library(cli11 CLI/CLI.hpp)
 
 # The page's charts: plotly.js, from the Python package that its makers publish it in.
-find_file(GPUMEM_PLOTLY plotly.min.js HINTS ENV GPU_CHARTS ${PROJECT_BINARY_DIR}/charts
+# The builds for lint, sanitizers and fuzzers lie inside the one that was set up.
+find_file(GPUMEM_PLOTLY plotly.min.js
+          HINTS ENV GPU_CHARTS ${PROJECT_BINARY_DIR}/charts ${PROJECT_BINARY_DIR}/../charts
           PATH_SUFFIXES plotly/package_data NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH)
 if(NOT GPUMEM_PLOTLY)
   message(FATAL_ERROR "plotly.min.js was not found. scripts/setup installs it, or says how to.")

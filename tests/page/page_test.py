@@ -123,13 +123,13 @@ class PageTest(unittest.TestCase):
         page.page.keyboard.down("Shift")
         page.click_at(*page.point_at(6.5))
         page.page.keyboard.up("Shift")
-        self.assertEqual(page.figures("#moment-total"), [-10 * MIB, 130 * MIB, 120 * MIB])
+        self.assertEqual(page.figures("#moment-total"), [10 * MIB, 120 * MIB, 130 * MIB])
         self.assertEqual(
             page.rows("#holders"),
-            [(LATE, -30 * MIB, 30 * MIB, 0, -1), (BATCH, 20 * MIB, 0, 20 * MIB, 1)],
+            [(LATE, 30 * MIB, 0, 30 * MIB, 1), (BATCH, -20 * MIB, 20 * MIB, 0, -1)],
         )
         self.assertEqual(
-            page.texts("#flame .bartext")[1:3], ["−30 MiB late+0x1", "+20 MiB batch+0x1"]
+            page.texts("#flame .bartext")[1:3], ["+30 MiB late+0x1", "−20 MiB batch+0x1"]
         )
 
         page.choose("#other", "nothing")

@@ -152,11 +152,12 @@ std::vector<Leak> LeakFinder::leaks() const {
   return found;
 }
 
-std::string leaks_to_text(std::vector<NamedLeak> leaks) {
+std::string leaks_to_text(const std::vector<NamedLeak>& leaks) {
   if (leaks.empty()) return "";
   Symbolizer symbolizer;
   std::map<std::string, uint64_t> by_chain;
-  for (auto& [leak, stack] : leaks) {
+  for (const auto& [leak, recorded] : leaks) {
+    Stack stack = recorded;
     symbolizer.resolve(stack);
     by_chain[(leak.pinned ? "pinned: " : "") + chain_of(stack)] += leak.bytes;
   }

@@ -66,6 +66,6 @@ struct NamedLeak {
 };
 
 // The section of the text report. It is empty if there are none.
-std::string leaks_to_text(std::vector<NamedLeak> leaks);
+std::string leaks_to_text(const std::vector<NamedLeak>& leaks);
 
 }  // namespace gpumem

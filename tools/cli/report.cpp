@@ -71,7 +71,7 @@ bool write_summary(const ReportOptions& options, const std::string& format, std:
   Report report = merge_reports(std::move(reports));
   report.resolve_sites();
   const std::string text =
-      format == "json" ? to_json_text(report) : to_text(report) + leaks_to_text(std::move(leaks));
+      format == "json" ? to_json_text(report) : to_text(report) + leaks_to_text(leaks);
   std::fwrite(text.data(), 1, text.size(), out);
   return damaged;
 }

@@ -76,7 +76,7 @@ function drawTimeChart(node, edges, histories, calls, { onZoom, onWhole, onPick 
     area(axis, scaled(live, history), "live", { text, hoverinfo: "text", meta: place });
     if (matched) area(axis, scaled(matched, history), "match");
     if (baseline) area(axis, scaled(baseline.live, baseline), "ink", { fill: "none" });
-    for (const { time, isOther } of history.pins) line(axis, time, isOther ? "less" : "ink", isOther ? "dash" : "solid");
+    for (const { time, isOther } of history.pins) line(axis, time, "ink", isOther ? "dash" : "solid");
     let labelledTo = 0;
     for (const [time, name] of history.marks) {
       const at = ((time - range[0]) / (range[1] - range[0])) * columns, label = shortened(name, 30), width = 7 * label.length + 8;
@@ -88,7 +88,7 @@ function drawTimeChart(node, edges, histories, calls, { onZoom, onWhole, onPick 
       labelledTo = start + width;
     }
   });
-  const axis = addPanel(`<b>allocations</b> in each ${duration((range[1] - range[0]) / columns)}`, Math.max(...calls), "");
+  const axis = addPanel(`<b>allocations</b> in each ${duration((range[1] - range[0]) / columns)}`, Math.max(2, ...calls), "");
   area(axis, calls, "calls", { text: calls.map((value) => counted(value, "allocation")), hoverinfo: "text" });
 
   return plot(node, traces, {

@@ -102,6 +102,12 @@ class Page {
     if (this.moment.kind === "time" && (this.moment.time < range[0] || this.moment.time > range[1])) this.moment = { kind: "peak" };
   }
 
+  // Of two moments picked on the chart, the later is compared with the earlier.
+  pick(moment, isOther) {
+    this[isOther ? "other" : "moment"] = moment;
+    if (isOther && this.moment.kind === "time" && this.moment.time < moment.time) [this.moment, this.other] = [this.other, this.moment];
+  }
+
   // Changes that come faster than the page can be drawn share one drawing.
   change(act) {
     act();
@@ -201,7 +207,7 @@ class Page {
     await drawTimeChart(node, edges, histories, calls, {
       onZoom: (from, to) => this.change(() => this.zoom(from, to)),
       onWhole: () => this.change(() => ((this.moment = { kind: "peak" }), this.zoom(...this.whole))),
-      onPick: (moment, isOther) => this.hasEvents && this.change(() => (this[isOther ? "other" : "moment"] = moment)),
+      onPick: (moment, isOther) => this.hasEvents && this.change(() => this.pick(moment, isOther)),
     });
   }
 
