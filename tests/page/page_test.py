@@ -272,6 +272,8 @@ class PageTest(unittest.TestCase):
                 {"function": "forward", "file": "/env/site-packages/torch/nn.py", "line": 5},
                 {"function": "größe", "file": f"/{path}/train.py", "line": line},
             ]
+            for frame in stack[1:]:
+                frame["language"] = "python"
             sites = [{"bytes_at_peak": size, "stack": stack}]
             Path(path).write_text(json.dumps({"format_version": 1, "devices": [], "sites": sites}))
 
