@@ -1,14 +1,13 @@
 #include "core/stacks/unwinder.h"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <sys/stat.h>
 
-#include <array>
 #include <cstdlib>
 #include <memory>
 
 #include "core/base/system_calls.h"
+#include "core/os/modules.h"
 #include "core/stacks/symbolizer.h"
 
 namespace gpumem {
@@ -23,15 +22,6 @@ constexpr bool kIsX86 = true;
 constexpr bool kIsX86 = false;
 #endif
 constexpr int kFramePointerRegister = kIsX86 ? 6 : 29;  // As DWARF numbers rbp and x29.
-
-// glibc's struct dl_find_object, which the headers before 2.35 lack.
-struct FoundObject {
-  uint64_t flags;
-  void* start;
-  void* end;
-  const link_map* map;
-  std::array<uint64_t, 8> rest;
-};
 
 template <typename Function>
 void look_up_in(void* library, const char* name, Function& function) {
@@ -101,11 +91,6 @@ struct Unwinder::Walk {
   }
 };
 
-struct Unwinder::LoadedObject {
-  const char* name = nullptr;  // Null if the address is in none; empty for the program itself.
-  uintptr_t bias = 0;
-};
-
 Unwinder::Unwinder() {
   const OwnSystemCalls own;
   // The system's copy comes before the one linked in: it knows the frames that a JIT compiler has
@@ -116,7 +101,6 @@ Unwinder::Unwinder() {
     look_up_in(library, "_Unwind_GetCFA", stack_pointer_);
     look_up_in(library, "_Unwind_GetGR", register_value_);
   }
-  look_up_in(RTLD_DEFAULT, "_dl_find_object", find_object_);
   dlerror();
   Symbolizer::load_library();
 }
@@ -130,39 +114,12 @@ RawStack Unwinder::capture(const void* floor) const {
   return std::move(walk.stack);
 }
 
-// Not dladdr, which takes the loader's lock.
-Unwinder::LoadedObject Unwinder::object_at(void* address) const {
-  if (find_object_ != nullptr) {
-    FoundObject found{};
-    if (find_object_(address, &found) != 0) return {};
-    return {found.map->l_name, found.map->l_addr};
-  }
-  struct Search {
-    uintptr_t address;
-    LoadedObject found;
-  } search{reinterpret_cast<uintptr_t>(address), {}};
-  dl_iterate_phdr(
-      [](dl_phdr_info* object, size_t /*size*/, void* data) {
-        Search& wanted = *static_cast<Search*>(data);
-        for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
-          if (segment.p_type == PT_LOAD &&
-              wanted.address - object->dlpi_addr - segment.p_vaddr < segment.p_memsz) {
-            wanted.found = {object->dlpi_name, object->dlpi_addr};
-            return 1;
-          }
-        }
-        return 0;
-      },
-      &search);
-  return search.found;
-}
-
 Stack Unwinder::locate(std::span<void*> addresses) const {
   const OwnSystemCalls own;
-  const LoadedObject gpumem = object_at(reinterpret_cast<void*>(&real_path_of));
+  const Module gpumem = module_at(reinterpret_cast<void*>(&real_path_of));
   Stack stack;
   for (void* address : addresses) {
-    const LoadedObject object = object_at(address);
+    const Module object = module_at(address);
     Frame frame;
     frame.offset = reinterpret_cast<uintptr_t>(address) - object.bias;
     if (object.name != nullptr) {

@@ -39,15 +39,11 @@ class Unwinder {
 
  private:
   struct Walk;
-  struct LoadedObject;
-
-  LoadedObject object_at(void* address) const;
 
   decltype(&_Unwind_Backtrace) backtrace_ = _Unwind_Backtrace;
   decltype(&_Unwind_GetIPInfo) return_address_ = _Unwind_GetIPInfo;
   decltype(&_Unwind_GetCFA) stack_pointer_ = _Unwind_GetCFA;
   decltype(&_Unwind_GetGR) register_value_ = _Unwind_GetGR;
-  int (*find_object_)(void* address, void* result) = nullptr;
 };
 
 }  // namespace gpumem
