@@ -19,7 +19,7 @@ demo:
 	@scripts/demo $(BUILD)
 
 test:
-	@$(WITH) library nvcc tests -- scripts/test $(BUILD)
+	@$(WITH) library nvcc tests pythons -- scripts/test $(BUILD)
 
 sanitize:
 	@$(WITH) library nvcc tests clang -- scripts/sanitize $(BUILD)

@@ -24,7 +24,7 @@ JOINING = ["process", "shim"]
 ORDER = COMMON + POOLING + JOINING
 
 # These use the common layers and each other, and only the joining layers use them.
-RECORDING = ["stacks", "trace", "report", "observe"]
+RECORDING = ["stacks", "python", "trace", "report", "observe"]
 
 WITHOUT_CUDA = [*COMMON, "blocks"]
 MOST_MODULES = 16

@@ -14,6 +14,9 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 // With control characters replaced, so that a name from a file cannot drive the terminal.
 std::string printable(std::string text);
 
+// At most this many bytes of UTF-8, in whole characters.
+std::string_view cut_to(std::string_view text, size_t bytes);
+
 // Rounded for reading: "1.50 GiB", "12.3 ms", "1,234,567".
 std::string readable_bytes(size_t bytes);
 std::string readable_seconds(double seconds);

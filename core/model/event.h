@@ -32,6 +32,8 @@ enum class Record : uint8_t {
   kSite = 18,
   kEnd = 19,
   kNote = 20,
+  kModule = 21,
+  kFrame = 22,
 };
 
 struct Event {

@@ -1,4 +1,4 @@
-// Times for events, good to about a microsecond. Not thread-safe.
+// Times for events, good to about a microsecond.
 #pragma once
 
 #include <cstdint>
@@ -8,24 +8,19 @@
 namespace gpumem {
 
 // Reading the real clock drains the processor's pipeline, and costs as much as the rest of an
-// event. So a burst of events shares one reading, for as long as the cycle counter allows.
-class EventClock {
- public:
-  uint64_t nanoseconds() {
+// event. So a thread's burst of events shares one reading, for as long as the cycle counter allows.
+inline Time event_time() {
 #ifdef __x86_64__
-    const uint64_t cycles = __builtin_ia32_rdtsc();
-    if (cycles - cycles_at_reading_ < kCyclesForOneReading) return reading_;
-    cycles_at_reading_ = cycles;
+  constexpr uint64_t kCyclesForOneReading = 2048;
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local Time reading{};
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local uint64_t cycles_at_reading = 0;
+  const uint64_t cycles = __builtin_ia32_rdtsc();
+  if (cycles - cycles_at_reading < kCyclesForOneReading) return reading;
+  cycles_at_reading = cycles;
+  return reading = now();
+#else
+  return now();
 #endif
-    return reading_ = (now() - started_).count();
-  }
-
- private:
-  static constexpr uint64_t kCyclesForOneReading = 2048;
-
-  const Time started_ = now();
-  uint64_t reading_ = 0;
-  [[maybe_unused]] uint64_t cycles_at_reading_ = 0;
-};
+}
 
 }  // namespace gpumem

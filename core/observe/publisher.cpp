@@ -13,6 +13,8 @@ namespace {
 constexpr Duration kFirstPause = std::chrono::milliseconds(2);
 constexpr Duration kLongestPause = std::chrono::milliseconds(250);
 constexpr Duration kPatienceForReport = std::chrono::seconds(10);
+// As a multiple of the time that it took, which for a million call sites is seconds.
+constexpr int kRestAfterRanking = 10;
 
 }  // namespace
 
@@ -34,13 +36,16 @@ void Publisher::start() {
   if (std::exchange(started_, true) || is_silent()) return;
   exit_thread_.prepare();
   // Two threads, since naming a report's call sites can take longer than a flush may wait.
-  if (!settings_.trace.empty()) {
-    start_quiet_thread("gpumem-trace", "the trace will not be flushed", [this] {
-      repeat(kLongestPause, [this] {
-        record_held_();
-        if (recorder_ != nullptr) recorder_->flush();
-      });
-    });
+  if (recorder_ != nullptr) {
+    start_quiet_thread(
+        "gpumem-trace", settings_.trace.empty() ? "" : "the trace will not be flushed", [this] {
+          repeat(
+              kLongestPause, [this](Duration pause) { recorder_->wait_for_events(pause); },
+              [this] {
+                record_held_();
+                recorder_->flush();
+              });
+        });
   }
   if (!settings_.report_interval && state_path_.empty()) return;
   start_quiet_thread("gpumem-report", "no report will be written before exit",
@@ -73,9 +78,10 @@ bool Publisher::is_silent() const {
   return settings_.report.kind == ReportTarget::Kind::kOff && !recorder_;
 }
 
-void Publisher::repeat(Duration longest_pause, FunctionRef<void()> work) {
+void Publisher::repeat(Duration longest_pause, FunctionRef<void(Duration)> wait,
+                       FunctionRef<void()> work) {
   for (Duration pause = kFirstPause;; pause = std::min(2 * pause, longest_pause)) {
-    std::this_thread::sleep_for(pause);
+    wait(pause);
     const Gate::Pass working(working_);
     if (!working) return;
     try {
@@ -89,7 +95,8 @@ void Publisher::repeat(Duration longest_pause, FunctionRef<void()> work) {
 void Publisher::report_while_running() {
   const Duration interval = settings_.report_interval.value_or(kLongestPause);
   Time next_report = now() + interval;
-  repeat(std::min(interval, kLongestPause), [&] {
+  const auto sleep = [](Duration pause) { std::this_thread::sleep_for(pause); };
+  repeat(std::min(interval, kLongestPause), sleep, [&] {
     if (settings_.report_interval && now() >= next_report) {
       Report report = take_snapshot_();
       publish(report, false);
@@ -102,16 +109,23 @@ void Publisher::report_while_running() {
 
 void Publisher::publish(Report& report, bool is_last) {
   if (settings_.report.kind == ReportTarget::Kind::kOff) return;
+  if (recorder_ != nullptr) report.sites = recorder_->sites();
   report.resolve_sites();
   destination_.deliver(report, is_last);
 }
 
 void Publisher::save_state() {
+  if (now() < next_save_) return;
   Report report = take_snapshot_();
   uint64_t calls = report.pinned.allocations + report.pinned.frees;
   for (const MemoryReport& device : report.devices)
     calls += device.allocations + device.frees + device.failures;
   if (std::exchange(saved_calls_, calls) == calls) return;
+  if (recorder_ != nullptr) {
+    const Time began = now();
+    report.sites = recorder_->sites();
+    next_save_ = now() + (now() - began) * kRestAfterRanking;
+  }
   if (settings_.report.kind == ReportTarget::Kind::kFile)
     report.settings["GPUMEM_REPORT"] = destination_.path();
   if (destination_.has_file()) report.settings[kOwnsFile] = "1";

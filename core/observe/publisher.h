@@ -12,7 +12,8 @@ namespace gpumem {
 // Its threads work inside the gate `working_`, which the last report closes.
 class Publisher {
  public:
-  // `recorder` may be null. `record_held` tells it what each device holds now.
+  // `recorder` may be null. `record_held` tells it what each device holds now. A snapshot has no
+  // call sites.
   Publisher(const Settings& settings, Recorder* recorder, std::function<Report()> take_snapshot,
             std::function<void()> record_held);
 
@@ -22,7 +23,7 @@ class Publisher {
 
  private:
   bool is_silent() const;
-  void repeat(Duration longest_pause, FunctionRef<void()> work);
+  void repeat(Duration longest_pause, FunctionRef<void(Duration)> wait, FunctionRef<void()> work);
   void report_while_running();
   void publish(Report& report, bool is_last);
   void save_state();
@@ -35,6 +36,7 @@ class Publisher {
   Destination destination_;
   std::string state_path_;  // Under `gpumem run`, which reports from it if the process is killed.
   std::optional<uint64_t> saved_calls_;
+  Time next_save_{};
   bool started_ = false;
   Gate working_;
   Report last_report_;

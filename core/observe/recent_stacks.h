@@ -13,34 +13,35 @@ namespace gpumem {
 // the same callers. Links are compared from the innermost outwards, so each one that is read is in
 // a frame that those before it have shown to exist.
 //
-// Not thread-safe. find() must be called by the thread whose stack `floor` is in.
+// It is for one thread, and keeps a `Value` for each stack.
+template <typename Value>
 class RecentStacks {
  public:
-  // The site that add() was given, or 0.
-  uint32_t find(const void* floor) const {
+  // Null if the stack is new. Valid until the next add().
+  Value* find(const void* floor) {
     const auto found = by_floor_.find(reinterpret_cast<Address>(floor));
-    if (found == by_floor_.end()) return 0;
-    for (const Entry& entry : found->second) {
-      if (is_on_stack(entry.links)) return entry.site;
+    if (found == by_floor_.end()) return nullptr;
+    for (Entry& entry : found.value()) {
+      if (is_on_stack(entry.links)) return &entry.value;
     }
-    return 0;
+    return nullptr;
   }
 
-  void add(const void* floor, const RawStack& stack, uint32_t site) {
+  void add(const void* floor, const RawStack& stack, Value value) {
     if (stack.links.empty()) return;
-    if (++added_ > kMostStacks) *this = {};
+    if ((links_added_ += stack.links.size()) > kMostLinks) *this = {};
     std::vector<Entry>& entries = by_floor_[reinterpret_cast<Address>(floor)];
     if (entries.size() == kMostAtOneDepth) entries.erase(entries.begin());
-    entries.push_back({stack.links, site});
+    entries.push_back({stack.links, std::move(value)});
   }
 
  private:
   struct Entry {
     std::vector<RawStack::Word> links;
-    uint32_t site;
+    Value value;
   };
 
-  static constexpr size_t kMostStacks = 8192;
+  static constexpr size_t kMostLinks = 200'000;
   static constexpr size_t kMostAtOneDepth = 64;
 
   [[gnu::no_sanitize_address]] static bool is_on_stack(const std::vector<RawStack::Word>& links) {
@@ -51,7 +52,7 @@ class RecentStacks {
   }
 
   tsl::robin_map<Address, std::vector<Entry>, AddressHash> by_floor_;
-  size_t added_ = 0;
+  size_t links_added_ = 0;
 };
 
 }  // namespace gpumem

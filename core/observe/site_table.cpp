@@ -1,26 +1,9 @@
 #include "core/observe/site_table.h"
 
 namespace gpumem {
-namespace {
-
-std::string_view bytes_in(std::span<void*> addresses) {
-  return {reinterpret_cast<const char*>(addresses.data()), addresses.size_bytes()};
-}
-
-}  // namespace
-
-uint32_t SiteTable::find(std::span<void*> addresses) const {
-  const auto found = ids_.find(bytes_in(addresses));
-  return found == ids_.end() ? 0 : found->second;
-}
-
-uint32_t SiteTable::add(std::span<void*> addresses, Stack stack) {
-  const auto id = static_cast<uint32_t>(stacks_.size());
-  stacks_.push_back(std::move(stack));
-  return ids_[keys_.emplace_back(bytes_in(addresses))] = id;
-}
 
 void SiteTable::allocate(Address address, uint64_t bytes, uint32_t site, uint32_t device) {
+  ++changes_;
   Entry& entry = blocks_[address];
   if (entry.live && entry.ranked())
     counters_.free(entry.allocated_at, entry.bytes);  // Freed unseen.
@@ -31,6 +14,7 @@ void SiteTable::allocate(Address address, uint64_t bytes, uint32_t site, uint32_
 void SiteTable::free(Address address, uint32_t site) {
   const auto found = blocks_.find(address);
   if (found == blocks_.end() || !found->second.live) return;
+  ++changes_;
   Entry& entry = found.value();
   if (entry.ranked()) counters_.free(entry.allocated_at, entry.bytes);
   entry.live = false;
@@ -46,6 +30,7 @@ void SiteTable::free(Address address, uint32_t site) {
 uint32_t SiteTable::restore(Address address) {
   const auto found = blocks_.find(address);
   if (found == blocks_.end() || found->second.live) return 0;
+  ++changes_;
   Entry& entry = found.value();
   entry.live = true;
   if (entry.ranked()) counters_.allocate(entry.allocated_at, entry.bytes, false);
@@ -63,18 +48,24 @@ std::optional<SiteTable::History> SiteTable::history(Address address) const {
   return found;
 }
 
-std::vector<SiteView> SiteTable::all() const {
-  std::vector<SiteView> sites(counters_.size());
-  for (uint32_t id = 0; id < sites.size(); ++id) sites[id] = {counters_.usage(id), stacks_[id]};
+std::vector<UsedSite> SiteTable::all() const {
+  std::vector<UsedSite> sites;
+  sites.reserve(counters_.size());
+  for (uint32_t site = 0; site < counters_.size(); ++site) {
+    const SiteUsage usage = counters_.usage(site);
+    if (usage.calls > 0) sites.push_back({usage, site});
+  }
   return sites;
 }
 
-std::vector<SiteView> SiteTable::holders_on(uint32_t device) const {
-  std::vector<SiteView> sites(stacks_.size());
+// Sites that hold nothing are among them, as they show which frames are only wrappers.
+std::vector<UsedSite> SiteTable::holders_on(uint32_t device) const {
+  std::vector<UsedSite> sites(counters_.size());
+  for (uint32_t site = 0; site < sites.size(); ++site)
+    sites[site] = {{.calls = counters_.usage(site).calls}, site};
   for (const auto& [address, entry] : blocks_) {
-    if (!entry.live || entry.device != device) continue;
-    sites[entry.allocated_at].stack = stacks_[entry.allocated_at];
-    sites[entry.allocated_at].usage.live_bytes += entry.bytes;
+    if (entry.live && entry.device == device && entry.allocated_at < sites.size())
+      sites[entry.allocated_at].usage.live_bytes += entry.bytes;
   }
   return sites;
 }

@@ -1,14 +1,10 @@
-// Each call site once, and which site each block came from. Not thread-safe.
+// Which call site each block came from, and what each site holds. Not thread-safe.
 #pragma once
 
 #include <tsl/robin_map.h>
 
 #include <deque>
 #include <optional>
-#include <span>
-#include <string_view>
-
-#include <tsl/robin_map.h>
 
 #include "core/base/address.h"
 #include "core/stacks/site_counters.h"
@@ -26,11 +22,6 @@ class SiteTable {
     std::optional<uint32_t> freed_at;
   };
 
-  // Ids start at 1; find() gives 0 for a new stack.
-  uint32_t find(std::span<void*> addresses) const;
-  uint32_t add(std::span<void*> addresses, Stack stack);
-  const Stack& stack(uint32_t site) const { return stacks_[site]; }
-
   // Pinned blocks get a history, but are not ranked.
   void allocate(Address address, uint64_t bytes, uint32_t site, uint32_t device);
   void free(Address address, uint32_t site);
@@ -39,9 +30,9 @@ class SiteTable {
   // The block last freed at this address, or else the live one around it.
   std::optional<History> history(Address address) const;
 
-  // Their stacks last as long as the table, and never change.
-  std::vector<SiteView> all() const;
-  std::vector<SiteView> holders_on(uint32_t device) const;  // Only their live bytes are set.
+  std::vector<UsedSite> all() const;
+  uint64_t changes() const { return changes_; }  // Grows whenever all() may have changed.
+  std::vector<UsedSite> holders_on(uint32_t device) const;  // With only calls and live bytes.
 
  private:
   struct Entry {
@@ -56,9 +47,7 @@ class SiteTable {
 
   static constexpr size_t kFreesRemembered = 65'536;
 
-  std::deque<std::string> keys_;
-  tsl::robin_map<std::string_view, uint32_t> ids_;
-  std::deque<Stack> stacks_{Stack{}};
+  uint64_t changes_ = 0;
   SiteCounters counters_;
   tsl::robin_map<Address, Entry, AddressHash> blocks_;
   std::deque<Address> freed_;

@@ -17,6 +17,16 @@ struct FoundObject {
   std::array<uint64_t, 8> rest;
 };
 
+Module module_of(const dl_phdr_info& object) {
+  Module module{object.dlpi_name, object.dlpi_addr};
+  for (const auto& segment : std::span(object.dlpi_phdr, object.dlpi_phnum)) {
+    const uintptr_t address = object.dlpi_addr + segment.p_vaddr;
+    if (segment.p_type == PT_LOAD && segment.p_offset == 0) module.start = address;
+    if (segment.p_type == PT_DYNAMIC) module.dynamic = address;
+  }
+  return module;
+}
+
 }  // namespace
 
 // Null before glibc 2.35.
@@ -27,7 +37,8 @@ Module module_at(void* address) {
   if (find_object != nullptr) {
     FoundObject found{};
     if (find_object(address, &found) != 0) return {};
-    return {found.map->l_name, found.map->l_addr};
+    return {found.map->l_name, found.map->l_addr, reinterpret_cast<uintptr_t>(found.start),
+            reinterpret_cast<uintptr_t>(found.map->l_ld)};
   }
   struct Search {
     uintptr_t address;
@@ -39,7 +50,7 @@ Module module_at(void* address) {
         for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
           if (segment.p_type == PT_LOAD &&
               wanted.address - object->dlpi_addr - segment.p_vaddr < segment.p_memsz) {
-            wanted.found = {object->dlpi_name, object->dlpi_addr};
+            wanted.found = module_of(*object);
             return 1;
           }
         }

@@ -104,7 +104,6 @@ Report take_snapshot(const Settings& settings, Registry& registry, Recorder* rec
             [](const auto& a, const auto& b) { return a.ordinal < b.ordinal; });
   report.pinned = read_account(registry.pinned, 0, 0);
   report.pinned.name = "pinned host memory";
-  if (recorder) report.sites = top_sites(recorder->sites());
   // A pool above gpumem frees next to nothing, so next to nothing is used again.
   const MemoryReport all = report.totals();
   if (2 * (all.hits + all.estimate.hits) <= all.allocations) report.notes = notes_on_frameworks();

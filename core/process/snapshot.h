@@ -7,7 +7,7 @@
 
 namespace gpumem {
 
-// Makes no driver call. Its call sites are not yet resolved.
+// Makes no driver call. It has no call sites, as ranking those can be slow.
 // `recorder` may be null.
 Report take_snapshot(const Settings& settings, Registry& registry, Recorder* recorder,
                      Time started);

@@ -35,6 +35,7 @@ void fields(Is<MemoryReport> auto& value, auto visit) {
 }
 void fields(Is<Frame> auto& value, auto visit) {
   FIELD(function), FIELD(file), FIELD(line), FIELD(module), FIELD(module_bytes), FIELD(offset);
+  FIELD(language), FIELD(build_id), FIELD(module_modified);
 }
 void fields(Is<SiteUsage> auto& value, auto visit) {
   FIELD(calls), FIELD(allocated_bytes), FIELD(bytes_at_peak), FIELD(live_bytes), FIELD(live_blocks),

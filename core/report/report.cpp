@@ -52,6 +52,11 @@ void Report::resolve_sites() {
   if (sites.empty()) return;
   with_symbolizer([&](Symbolizer& symbolizer) {
     for (CallSite& site : sites) symbolizer.resolve(site.stack);
+    for (const std::string& module : symbolizer.changed()) {
+      std::string note = module + " is no longer the file that ran, so its frames have no names.";
+      if (std::find(notes.begin(), notes.end(), note) == notes.end())
+        notes.push_back(std::move(note));
+    }
   });
   join_sites();
 }
@@ -61,8 +66,7 @@ void Report::join_sites() {
   for (CallSite& site : sites) {
     std::string key;
     for (const Frame& frame : site.stack) {
-      key += frame.line > 0 ? frame.file + std::to_string(frame.line)
-                            : frame.module + std::to_string(frame.offset);
+      key += frame.identity();
     }
     CallSite& joined = by_stack[key];
     joined.stack = std::move(site.stack);

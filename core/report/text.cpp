@@ -6,6 +6,7 @@
 
 #include "core/model/labels.h"
 #include "core/report/report.h"
+#include "core/stacks/culprits.h"
 
 namespace gpumem {
 namespace {
@@ -158,11 +159,11 @@ std::string devices_of(const Report& report) {
 }
 
 template <typename Number>
-std::string ranking(const std::vector<CallSite>& sites, const char* title,
-                    Number SiteUsage::*measure, std::string (*show)(size_t)) {
+std::string ranking(const Culprits& culprits, const char* title, Number SiteUsage::*measure,
+                    std::string (*show)(size_t)) {
   std::string text;
-  for (const CallSite* site : ranked(sites, measure, kSitesShown)) {
-    text += fmt::format("    {:>10}  {}\n", show(site->usage.*measure), summary_of(site->stack));
+  for (const auto& [amount, frames] : culprits.ranked_by(measure, kSitesShown)) {
+    text += fmt::format("    {:>10}  {}\n", show(amount), frames);
   }
   return text.empty() ? text : fmt::format("  call sites by {}\n{}", title, text);
 }
@@ -188,7 +189,7 @@ std::string to_text(const Report& report) {
   text += report.backend == kRecording ? "\n" : ", backend: " + printable(report.backend) + "\n";
   text += devices_of(report);
   if (report.pinned.allocations > 0) text += in_brief("pinned", report.pinned, report.backend);
-  const std::vector<CallSite> sites = joined_by_summary(report.sites);
+  const Culprits sites(report.sites);
   text += ranking(sites, "growth", &SiteUsage::growth_bytes, readable_bytes);
   text += ranking(sites, "bytes at the peak", &SiteUsage::bytes_at_peak, readable_bytes);
   text += ranking(sites, "calls", &SiteUsage::calls, readable_count);

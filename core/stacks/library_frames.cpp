@@ -23,16 +23,19 @@ bool is_cuda_header(const Frame& frame) {
 }
 
 void drop_cuda_frames(Stack& stack) {
-  const auto near_end = stack.begin() + std::min<ptrdiff_t>(std::ssize(stack), 8);
+  const auto native_end = std::find_if(stack.begin(), stack.end(),
+                                       [](const Frame& frame) { return !frame.language.empty(); });
+  const auto near_end = stack.begin() + std::min<ptrdiff_t>(native_end - stack.begin(), 8);
   const auto call = std::find_if(stack.begin(), near_end, is_cuda_call);
   const auto first =
-      std::find_if_not(call == near_end ? stack.begin() : call + 1, stack.end(), is_cuda_header);
+      std::find_if_not(call == near_end ? stack.begin() : call + 1, native_end, is_cuda_header);
   if (first != stack.end()) stack.erase(stack.begin(), first);
 }
 
 void drop_frames_before_main(Stack& stack) {
-  const auto main = std::find_if(stack.begin(), stack.end(),
-                                 [](const Frame& frame) { return frame.function == "main"; });
+  const auto main = std::find_if(stack.begin(), stack.end(), [](const Frame& frame) {
+    return frame.language.empty() && frame.function == "main";
+  });
   if (main != stack.end()) stack.erase(main + 1, stack.end());
 }
 

@@ -1,7 +1,8 @@
 // Live bytes for each call site, now and at the peak, in constant time for each call.
 #pragma once
 
-#include <vector>
+#include <deque>
+#include <utility>
 
 #include "core/model/call_site.h"
 
@@ -44,11 +45,13 @@ class SiteCounters {
 
   SiteUsage& change(uint32_t site) {
     if (site >= entries_.size()) entries_.resize(site + size_t{1});
-    entries_[site] = {usage(site), epoch_};
-    return entries_[site].usage;
+    Entry& entry = entries_[site];
+    if (std::exchange(entry.epoch, epoch_) != epoch_)
+      entry.usage.bytes_at_peak = entry.usage.live_bytes;
+    return entry.usage;
   }
 
-  std::vector<Entry> entries_;
+  std::deque<Entry> entries_;  // It grows without a copy.
   uint64_t live_ = 0;
   uint64_t peak_ = 0;
   uint64_t epoch_ = 0;

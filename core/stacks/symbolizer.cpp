@@ -13,8 +13,10 @@
 #include <cstring>
 #include <string_view>
 
+#include "core/base/time.h"
 #include "core/os/thread.h"
 #include "core/stacks/library_frames.h"
+#include "core/stacks/module_image.h"
 
 namespace gpumem {
 
@@ -35,7 +37,7 @@ namespace {
   X(dwfl_end) X(dwfl_errno) X(dwfl_lineinfo) \
   X(dwfl_module_addrdie) X(dwfl_module_getsrc) X(dwfl_module_getsym_info) \
   X(dwfl_module_getsymtab) X(dwfl_report_elf) X(dwfl_report_end) \
-  X(elf_errno)
+  X(dwfl_module_build_id) X(elf_errno)
 // clang-format on
 
 // The library is not linked, since a preloaded one would bring it into every process.
@@ -141,16 +143,17 @@ class Symbolizer::Module {
  public:
   explicit Module(const Frame& frame) {
     struct stat status {};
-    if (!libdw().complete || stat(frame.module.c_str(), &status) != 0 || !S_ISREG(status.st_mode) ||
-        static_cast<uint64_t>(status.st_size) != frame.module_bytes) {
+    if (!libdw().complete || stat(frame.module.c_str(), &status) != 0 || !S_ISREG(status.st_mode))
       return;
-    }
     callbacks_.find_debuginfo =
         libdw().dwfl_build_id_find_debuginfo;  // This one stays off the network.
     session_ = libdw().dwfl_begin(&callbacks_);
     if (session_ == nullptr) return;
     module_ = libdw().dwfl_report_elf(session_, "", frame.module.c_str(), -1, 0, true);
     libdw().dwfl_report_end(session_, nullptr, nullptr);
+    if (module_ == nullptr) return;
+    has_changed_ = !is_file_of(frame, status);
+    if (has_changed_) module_ = nullptr;
     if (module_ != nullptr) functions_ = functions_of(module_);
   }
   ~Module() {
@@ -165,7 +168,23 @@ class Symbolizer::Module {
     return entry->second;
   }
 
+  bool has_changed() const { return has_changed_; }
+
  private:
+  bool is_file_of(const Frame& frame, const struct stat& status) const {
+    if (frame.build_id.empty()) {
+      // Version 1 of the trace has only the size.
+      const auto modified = static_cast<uint64_t>(duration_of(status.st_mtim).count());
+      return static_cast<uint64_t>(status.st_size) == frame.module_bytes &&
+             (frame.module_modified == 0 || frame.module_modified == modified);
+    }
+    const unsigned char* id = nullptr;
+    GElf_Addr place = 0;
+    const int bytes = libdw().dwfl_module_build_id(module_, &id, &place);
+    return bytes > 0 && hexadecimal({reinterpret_cast<const char*>(id),
+                                     static_cast<size_t>(bytes)}) == frame.build_id;
+  }
+
   Stack look_up(Frame frame) const {
     const Dwarf_Addr call = frame.offset - 1;
     if (Dwfl_Line* line = libdw().dwfl_module_getsrc(module_, call)) {
@@ -211,6 +230,7 @@ class Symbolizer::Module {
     return frames;
   }
 
+  bool has_changed_ = false;
   Dwfl_Callbacks callbacks_{};
   Dwfl* session_ = nullptr;
   Dwfl_Module* module_ = nullptr;
@@ -225,13 +245,19 @@ void Symbolizer::load_library() { libdw(); }
 
 void Symbolizer::resolve(Stack& stack) {
   const auto has_name = [](const Frame& frame) {
-    return !frame.function.empty() || frame.line > 0;
+    return frame.language.empty() && (!frame.function.empty() || frame.line > 0);
   };
   if (std::any_of(stack.begin(), stack.end(), has_name)) return;
   Stack resolved;
   for (const Frame& raw : stack) {
-    std::unique_ptr<Module>& module = modules_[raw.module];
+    if (!raw.language.empty()) {
+      resolved.push_back(raw);
+      continue;
+    }
+    std::unique_ptr<Module>& module =
+        modules_[{raw.module, raw.build_id, raw.module_bytes, raw.module_modified}];
     if (!module) module = std::make_unique<Module>(raw);
+    if (module->has_changed()) changed_.insert(raw.module);
     const Stack& frames = module->frames_at(raw);
     resolved.insert(resolved.end(), frames.begin(), frames.end());
   }

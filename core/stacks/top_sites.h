@@ -1,20 +1,18 @@
 // A short list of call sites that still accounts for every byte.
 #pragma once
 
-#include <span>
-
-#include "core/model/call_site.h"
+#include "core/stacks/stack_table.h"
 
 namespace gpumem {
 
-struct SiteView {
+struct UsedSite {
   SiteUsage usage;
-  std::span<const Frame> stack;
+  uint32_t site = 0;
 };
 
-// Keeps whole the sites that lead by bytes at the peak, by calls or by live bytes. The rest are
-// joined by ever fewer of their innermost frames, so that a line that is reached in many ways is
+// Keeps whole the sites that lead by any ranking. The rest are joined by the program's own frames,
+// and then by ever fewer of the innermost of those, so that a line that is reached in many ways is
 // not lost. What is left at the end has no frames.
-std::vector<CallSite> top_sites(std::vector<SiteView> sites);
+std::vector<CallSite> top_sites(const StackTable& table, std::vector<UsedSite> sites);
 
 }  // namespace gpumem

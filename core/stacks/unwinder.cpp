@@ -1,19 +1,14 @@
 #include "core/stacks/unwinder.h"
 
 #include <dlfcn.h>
-#include <sys/stat.h>
-
-#include <cstdlib>
-#include <memory>
 
 #include "core/base/system_calls.h"
-#include "core/os/modules.h"
 #include "core/stacks/symbolizer.h"
 
 namespace gpumem {
 namespace {
 
-constexpr size_t kMostFrames = 40;
+constexpr size_t kMostFrames = 1024;
 constexpr size_t kWord = sizeof(uintptr_t);
 constexpr size_t kMostSavedRegisters = 6;
 #ifdef __x86_64__
@@ -26,11 +21,6 @@ constexpr int kFramePointerRegister = kIsX86 ? 6 : 29;  // As DWARF numbers rbp 
 template <typename Function>
 void look_up_in(void* library, const char* name, Function& function) {
   function = reinterpret_cast<Function>(dlsym(library, name));
-}
-
-std::string real_path_of(const char* name) {
-  const std::unique_ptr<char, void (*)(void*)> path(realpath(name, nullptr), std::free);
-  return path ? path.get() : name;
 }
 
 }  // namespace
@@ -83,6 +73,7 @@ struct Unwinder::Walk {
     if (top > walk.floor || !walk.stack.addresses.empty()) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       walk.stack.addresses.push_back(reinterpret_cast<void*>(address));
+      walk.stack.bottoms.push_back(top);
       if (walk.linked) walk.link(top, address, pointer);
       walk.floor = top;
     }
@@ -108,33 +99,11 @@ Unwinder::Unwinder() {
 RawStack Unwinder::capture(const void* floor) const {
   Walk walk{*this, reinterpret_cast<uintptr_t>(floor)};
   walk.stack.addresses.reserve(kMostFrames);
+  walk.stack.bottoms.reserve(kMostFrames);
   walk.stack.links.reserve(2 * kMostFrames);
   backtrace_(Walk::step, &walk);
   if (!walk.linked) walk.stack.links.clear();
   return std::move(walk.stack);
-}
-
-Stack Unwinder::locate(std::span<void*> addresses) const {
-  const OwnSystemCalls own;
-  const Module gpumem = module_at(reinterpret_cast<void*>(&real_path_of));
-  Stack stack;
-  for (void* address : addresses) {
-    const Module object = module_at(address);
-    Frame frame;
-    frame.offset = reinterpret_cast<uintptr_t>(address) - object.bias;
-    if (object.name != nullptr) {
-      const char* name = object.name[0] == '\0' ? "/proc/self/exe" : object.name;
-      frame.module = real_path_of(name);
-      struct stat status {};
-      if (stat(name, &status) == 0) frame.module_bytes = status.st_size;
-    }
-    const auto is = [&](const char* library) {
-      return frame.module.find(library) != std::string::npos;
-    };
-    const bool ours = object.name == gpumem.name || is("/libcuda.so") || is("/libcudart");
-    if (!ours || !stack.empty()) stack.push_back(frame);
-  }
-  return stack;
 }
 
 }  // namespace gpumem

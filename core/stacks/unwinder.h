@@ -3,10 +3,8 @@
 
 #include <unwind.h>
 
-#include <span>
+#include <cstdint>
 #include <vector>
-
-#include "core/model/call_site.h"
 
 namespace gpumem {
 
@@ -18,6 +16,7 @@ struct RawStack {
   };
 
   std::vector<void*> addresses;
+  std::vector<uintptr_t> bottoms;  // For each, the lowest address of the frame that it returns to.
   // The words of the stack that led from each frame to the next, innermost first: return addresses,
   // and the frame pointers of frames whose size can vary. Empty if one of them was not found.
   std::vector<Word> links;
@@ -33,9 +32,6 @@ class Unwinder {
 
   // The frames above `floor`, which is an address in one of the caller's frames.
   RawStack capture(const void* floor) const;
-
-  // Modules and offsets, without the frames in gpumem, the driver and shared cudart.
-  Stack locate(std::span<void*> addresses) const;
 
  private:
   struct Walk;

@@ -12,12 +12,15 @@
 namespace gpumem {
 
 inline constexpr std::string_view kTraceMagic = "GPUMEMTR";
-inline constexpr uint32_t kTraceVersion = 1;
+inline constexpr uint32_t kTraceVersion = 2;
 inline constexpr size_t kFrameHeaderBytes = 8;
 inline constexpr size_t kLongestMark = 256;
 inline constexpr size_t kLargestFrame = size_t{4} << 20;
 
-enum class TraceEnding : uint8_t { kExit = 0, kSizeCap = 1 };
+// A reader skips a kind of record that it does not know, unless it is this or higher.
+inline constexpr uint64_t kFirstEssentialRecord = 128;
+
+enum class TraceEnding : uint8_t { kExit = 0, kSizeCap = 1, kFellBehind = 2, kNoMemory = 3 };
 
 struct TracedProcess {
   uint64_t pid = 0;

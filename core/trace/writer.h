@@ -1,38 +1,49 @@
 // A trace on its way to disk. Whatever goes wrong stops the trace with one warning, and no more.
 #pragma once
 
+#include <deque>
+
+#include "core/base/locks.h"
 #include "core/os/descriptor.h"
 #include "core/trace/encoder.h"
 
 namespace gpumem {
 
-// Not thread-safe.
+// Frames wait in memory between the thread that encodes them and the one that writes them, so a
+// slow disk holds up only the second. Any thread may call any method.
 class TraceWriter {
  public:
-  // Takes over the descriptor.
-  TraceWriter(int descriptor, std::string path, size_t most_bytes);
+  // Takes over the descriptor. More than `most_waiting` bytes in memory stop the trace.
+  TraceWriter(int descriptor, std::string path, size_t most_bytes, size_t most_waiting);
 
-  template <typename... Parts>
-  void add(const Parts&... parts) {
-    if (stopped_) return;
-    encoder_.add(parts...);
-    if (encoder_.pending_bytes() >= frame_bytes_) flush();
-  }
+  bool has_ended() const { return has_ended_.load(std::memory_order_relaxed); }
+  size_t frame_bytes() const { return frame_bytes_; }  // A frame this long should be queued.
 
-  void flush();
-  void finish();
+  // These two make no system call. What comes after the end is dropped.
+  void queue(std::string frame);
+  void end(TraceEnding ending) noexcept;
+
+  void write_queued();
   void close_in_child() const { file_.close(); }
 
  private:
-  void write(std::string_view bytes);
-  void stop(const std::string& reason);
+  void write(std::string_view bytes) REQUIRES(writing_);
+  void stop(const std::string& reason) REQUIRES(writing_);
 
   Descriptor file_;
   const std::string path_;
-  size_t room_;
   const size_t frame_bytes_;
-  bool stopped_ = false;
-  TraceEncoder encoder_;
+  const size_t most_waiting_;
+  std::atomic<bool> has_ended_{false};
+
+  Mutex<Rank::kStorage> writing_;
+  bool is_closed_ GUARDED_BY(writing_) = false;
+
+  SpinLock<Rank::kLeaf> lock_;
+  std::deque<std::string> waiting_ GUARDED_BY(lock_);
+  size_t waiting_bytes_ GUARDED_BY(lock_) = 0;
+  size_t room_ GUARDED_BY(lock_);
+  std::optional<TraceEnding> ending_ GUARDED_BY(lock_);
 };
 
 }  // namespace gpumem

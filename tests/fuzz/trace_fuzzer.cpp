@@ -1,4 +1,5 @@
-// Each input is read as a trace, and again as the contents of a frame with a good checksum.
+// Each input is read as a trace, and again as the contents of a frame with a good checksum, in
+// each version.
 #include "core/trace/encoder.h"
 #include "tests/fuzz/recording_fuzzer.h"
 
@@ -7,9 +8,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::string bytes(reinterpret_cast<const char*>(data), size);
   gpumem::read_and_report(bytes, gpumem::read_trace);
   const std::array<uint32_t, 2> header{static_cast<uint32_t>(size), gpumem::checksum(bytes)};
-  gpumem::read_and_report(gpumem::TraceEncoder::file_header().append(
-                              reinterpret_cast<const char*>(header.data()), sizeof header) +
-                              bytes,
-                          gpumem::read_trace);
+  std::string trace = gpumem::TraceEncoder::file_header();
+  trace.append(reinterpret_cast<const char*>(header.data()), sizeof header).append(bytes);
+  for (uint32_t version = 1; version <= gpumem::kTraceVersion; ++version) {
+    trace[gpumem::kTraceMagic.size()] = static_cast<char>(version);
+    gpumem::read_and_report(trace, gpumem::read_trace);
+  }
   return 0;
 }

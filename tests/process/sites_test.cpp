@@ -20,13 +20,66 @@ TEST(Sites, LeakHotLoopAndPeakAreNamedByFileAndLine) {
   }
 }
 
-TEST(Sites, StrippedOrRebuiltCodeGetsModuleAndOffset) {
-  const std::string copy = "cp $BUILD/tests/programs/planted p; ";
-  EXPECT_HAS(run_as_user(copy + "strip p; gpumem run --backtrace -- ./p").errors, "64.0 MiB  p+0x");
+TEST(Sites, StrippedCodeGetsModuleAndOffset) {
   EXPECT_HAS(
-      run_as_user(copy + "gpumem run --backtrace --trace t -- ./p; echo >>p; gpumem report t")
-          .output,
+      run_as_user("strip -o p $BUILD/tests/programs/planted; gpumem run --backtrace -- ./p").errors,
       "64.0 MiB  p+0x");
+}
+
+TEST(Sites, RebuiltLibraryOfTheSameSizeNeverLendsItsNames) {
+  for (const std::string id : {"sha1", "none"}) {
+    const Outcome outcome = run_as_user(R"(set -e; built=$BUILD/tests/programs
+        cp -p $built/libfirst_$ID.so a.so; gpumem run --backtrace --trace t -- reloading ./a.so
+        gpumem report t >&2
+        cp $built/libother_$ID.so a.so; truncate -r $built/libfirst_$ID.so a.so; gpumem report t)",
+                                        {"ID=" + id});
+    EXPECT_HAS(outcome.errors.substr(outcome.errors.rfind("never freed")), "in_first (a.so+0x");
+    EXPECT_HAS(outcome.output, "1.00 MiB  a.so+0x");
+    EXPECT_HAS(outcome.output, "/a.so is no longer the file that ran");
+    EXPECT_FALSE(has(outcome.output, "in_other"));
+  }
+}
+
+TEST(Sites, BuildIdOutlastsACopy) {
+  EXPECT_HAS(run_as_user("cp $BUILD/tests/programs/planted p; gpumem run --backtrace --trace t -- "
+                         "./p; echo >>p; gpumem report t")
+                 .output,
+             "64.0 MiB  main (" + planted_at("PEAK"));
+}
+
+TEST(Sites, LibraryThatIsLoadedInAnothersPlaceGetsItsOwnNames) {
+  for (const std::string id : {"sha1", "none"}) {
+    const Outcome outcome = run_as_user(
+        "cd $BUILD/tests/programs; gpumem run --backtrace -- reloading ./lib{first,other,first}_" +
+        id + ".so");
+    EXPECT_HAS(outcome.errors, "5.00 MiB  in_first (libfirst_");
+    EXPECT_HAS(outcome.errors, "2.00 MiB  in_other (libother_");
+  }
+}
+
+TEST(Sites, LibraryThatIsReplacedAndLoadedAgainIsNamedOnlyForItsOwnCalls) {
+  const std::string text = run_as_user(
+                               "cp $BUILD/tests/programs/lib{first,other}_sha1.so .; AS=./a.so "
+                               "gpumem run --backtrace -- reloading lib{first,other}_sha1.so")
+                               .errors;
+  EXPECT_HAS(text, "2.00 MiB  in_other (a.so+0x");
+  EXPECT_HAS(text, "1.00 MiB  a.so+0x");
+}
+
+TEST(Sites, LineBehindSixtyWrappersIsToldFromItsNeighbour) {
+  const Outcome outcome =
+      run_as_user("gpumem run --backtrace --trace t -- awkward wrappers; gpumem report t");
+  const auto row = [](const std::string& text, const std::string& title) {
+    const size_t start = text.find('\n', text.find(title)) + 1;
+    return text.substr(start, text.find('\n', start) - start);
+  };
+  const std::string guilty = place_of("programs/awkward.cpp", "GUILTY");
+  EXPECT_HAS(row(outcome.errors, "largest holders"), guilty);
+  for (const std::string& text : {outcome.errors, outcome.output}) {
+    EXPECT_HAS(row(text, "never freed"), guilty);
+    EXPECT_HAS(row(text, "at the peak"), place_of("programs/awkward.cpp", "INNOCENT"));
+    EXPECT_LT(row(text, "never freed").size(), 300);
+  }
 }
 
 TEST(Sites, GrowthBetweenTwoTimesFindsTheLateLeak) {

@@ -54,6 +54,18 @@ TEST(Trace, StopsAtItsCapOrAFullDiskWithOneWarningAndTheProgramGoesOn) {
              "stopped at GPUMEM_TRACE_MAX");
 }
 
+// The pipe is not read until the threads have ended. A reader counts an address that is allocated
+// while it is live among the reset blocks, and notes a free of one that is not.
+TEST(Trace, ThreadsGoOnWhileTheDiskIsStuckAndNoAddressIsLiveTwice) {
+  const Outcome outcome = with_json_output(R"(mkfifo t said; exec 3<>t 4<t 3>&-
+      gpumem run --backtrace --trace t -- awkward pass_blocks_around >said &
+      read <said; cat <&4 >copy; wait; gpumem report copy -f json)");
+  EXPECT_EQ(outcome.number("/totals/allocations"), 40'000);
+  EXPECT_EQ(outcome.number("/totals/frees"), 40'000);
+  EXPECT_EQ(outcome.number("/devices/0/reset_blocks"), 0);
+  EXPECT_HAS(outcome.output, "\"notes\": []");
+}
+
 TEST(Trace, PerfettoHasEveryCall) {
   const Outcome outcome = run_as_user(
       R"py(gpumem run --backtrace --trace t -- planted; gpumem report t t -f perfetto | python3 -c '

@@ -2,9 +2,12 @@
 #include <cuda.h>
 #include <unistd.h>
 
+#include <array>
+#include <atomic>
 #include <csignal>
 #include <map>
 #include <string>
+#include <thread>
 
 #include "tests/support/require.h"
 
@@ -76,6 +79,41 @@ void leak_through_many_stacks(int depth) {
   leak_through_many_stacks(depth - 1);
 }
 
+template <int kLayers>
+CUdeviceptr through_wrappers(size_t bytes) {
+  if constexpr (kLayers > 0) return through_wrappers<std::max(kLayers - 1, 0)>(bytes);
+  OK(cuMemAlloc(&block, bytes));
+  return block;
+}
+
+void leak_through_wrappers() {
+  for (int round = 0; round < 3; ++round) {
+    OK(cuMemFree(through_wrappers<60>(50 * kMegabyte)));  // INNOCENT
+    through_wrappers<60>(kMegabyte);                      // GUILTY
+  }
+  cuMemAlloc(&block, 500'000 * kMegabyte);
+}
+
+// Each thread frees blocks that others have allocated.
+void pass_blocks_around() {
+  static std::atomic<CUdeviceptr> passed{0};
+  std::array<std::thread, 8> threads;
+  for (std::thread& thread : threads) {
+    thread = std::thread([] {
+      enter(0);
+      for (int round = 0; round < 5000; ++round) {
+        CUdeviceptr made = 0;
+        OK(cuMemAlloc(&made, 1000));
+        OK(cuMemFree(passed.exchange(made)));
+      }
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  OK(cuMemFree(passed));
+  std::puts("done");
+  std::fflush(stdout);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -85,6 +123,8 @@ int main(int argc, char** argv) {
       {"count_signals", count_signals},
       {"release_contexts", release_contexts},
       {"run_out_on_second_device", run_out_on_second_device},
+      {"wrappers", leak_through_wrappers},
+      {"pass_blocks_around", pass_blocks_around},
       {"many_stacks", [] { leak_through_many_stacks(10); }}};
   OK(cuInit(0));
   enter(0);

@@ -78,8 +78,9 @@ Outcome run_as_user(const std::string& command, Environment more) {
 
 std::string place_of(const std::string& path, const std::string& comment) {
   std::ifstream file(GPUMEM_SOURCE_DIR "/tests/" + path);
+  const std::string ending = (path.ends_with(".py") ? "# " : "// ") + comment;
   int number = 1;
-  for (std::string line; std::getline(file, line) && !line.ends_with("// " + comment);) ++number;
+  for (std::string line; std::getline(file, line) && !line.ends_with(ending);) ++number;
   return std::filesystem::path(path).filename().string() + ":" + std::to_string(number);
 }
 

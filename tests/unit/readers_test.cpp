@@ -28,7 +28,7 @@ std::string replaced(const std::string& text, const char* pattern, const char* w
   return std::regex_replace(text, std::regex(pattern), with);
 }
 
-// These two samples are of one run of tests/programs/with_header.c. They must never change.
+// The samples are of runs of tests/programs/with_header.c. They must never change.
 void expect_the_sampled_run(const Report& report) {
   EXPECT_EQ(report.program, "with_header");
   EXPECT_EQ(report.rank, 3);
@@ -49,6 +49,21 @@ TEST(Formats, TraceOfVersion1Opens) {
   const Report report = analysed(read_trace, sample("v1.trace"));
   expect_the_sampled_run(report);
   EXPECT_EQ(report.histories.at(0).marks.at(0).name, "warm");
+}
+
+TEST(Formats, TraceOfVersion2Opens) {
+  const Report report = analysed(read_trace, sample("v2.trace"));
+  expect_the_sampled_run(report);
+  EXPECT_EQ(report.histories.at(0).marks.at(0).name, "warm");
+  EXPECT_EQ(report.sites.at(0).stack.at(0).build_id.size(), 40);
+}
+
+TEST(Formats, TraceOfVersion2HasPythonsNames) {
+  const Report report = analysed(read_trace, sample("v2-python.trace"));
+  EXPECT_EQ(report.totals().live_bytes, 3 * kMiB);
+  ASSERT_EQ(report.sites.size(), 2);
+  EXPECT_EQ(summary_of(report.sites[0].stack), "漏れ (größe.py:8) < <module> (größe.py:11)");
+  EXPECT_EQ(summary_of(report.sites[1].stack), "漏れ (größe.py:8) < <module> (größe.py:12)");
 }
 
 TEST(Formats, ReportOfVersion1OpensAndLosesNoField) {
@@ -79,12 +94,13 @@ TEST(Formats, LaterVersionsAndWrongTypesAreRefusedByName) {
 }
 
 TEST(TraceReader, EveryCutAndEveryChangedByteIsNoticedWithItsPlace) {
-  const std::string whole = sample("v1.trace");
-  for (size_t at = TraceEncoder::file_header().size(); at < whole.size(); ++at) {
-    std::string changed = whole;
-    changed[at] ^= 0x10;
-    for (const std::string& bytes : {whole.substr(0, at), changed})
-      EXPECT_HAS(join(analysed(read_trace, bytes).notes, ""), " byte ") << at;
+  for (const std::string& whole : {sample("v1.trace"), sample("v2.trace")}) {
+    for (size_t at = TraceEncoder::file_header().size(); at < whole.size(); ++at) {
+      std::string changed = whole;
+      changed[at] ^= 0x10;
+      for (const std::string& bytes : {whole.substr(0, at), changed})
+        EXPECT_HAS(join(analysed(read_trace, bytes).notes, ""), " byte ") << at;
+    }
   }
 }
 

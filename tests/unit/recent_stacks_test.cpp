@@ -4,27 +4,25 @@
 #include <alloca.h>
 #include <gtest/gtest.h>
 
+#include <map>
 #include <random>
-
-#include "core/observe/site_table.h"
 
 namespace gpumem::test {
 namespace {
 
 struct StackWalker {
   Unwinder unwinder;
-  RecentStacks recent;
-  SiteTable sites;
+  RecentStacks<size_t> recent;
+  std::map<std::vector<void*>, size_t> sites;
   int recognised = 0;
 
   [[gnu::noinline]] void check() {
     const void* floor = __builtin_frame_address(0);
     RawStack raw = unwinder.capture(floor);
-    uint32_t site = sites.find(raw.addresses);
-    if (site == 0) site = sites.add(raw.addresses, {});
-    const uint32_t found = recent.find(floor);
-    if (found == 0) return recent.add(floor, raw, site);
-    EXPECT_EQ(found, site);
+    const size_t site = sites.try_emplace(raw.addresses, sites.size()).first->second;
+    const size_t* found = recent.find(floor);
+    if (found == nullptr) return recent.add(floor, raw, site);
+    EXPECT_EQ(*found, site);
     ++recognised;
   }
 

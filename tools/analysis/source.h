@@ -8,7 +8,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "core/model/call_site.h"
+#include "core/stacks/stack_table.h"
 #include "core/trace/format.h"
 
 namespace gpumem {
@@ -21,6 +21,26 @@ class ReadError : public std::runtime_error {
 
 // No device has this much, and sums of such sizes cannot overflow in any real file.
 inline constexpr uint64_t kLargestBlock = uint64_t{1} << 48;
+
+// A recording's call sites, by their numbers in it. Site 0 has no frames.
+class RecordedSites {
+ public:
+  size_t size() const { return in_table_.size(); }
+  Stack operator[](size_t site) const { return table.stack(in_table(site)); }  // Made on each call.
+  uint32_t in_table(size_t site) const { return in_table_[site]; }
+
+  void add(std::span<const uint32_t> frames) { in_table_.push_back(table.add_site(frames)); }
+  void push_back(const Stack& stack) {
+    std::vector<uint32_t> frames;
+    for (const Frame& frame : stack) frames.push_back(table.add_frame(frame));
+    add(frames);
+  }
+
+  StackTable table;
+
+ private:
+  std::vector<uint32_t> in_table_{0};
+};
 
 class Source {
  public:
@@ -44,7 +64,7 @@ class Source {
   // All that the events so far refer to.
   TracedProcess process;
   std::map<uint32_t, TracedDevice> devices;
-  std::vector<Stack> sites{Stack{}};
+  RecordedSites sites;
   std::string mark;  // The latest one's name.
   std::vector<std::string> notes;
 
