@@ -42,6 +42,7 @@ class EventQueue {
   // Each ticket must be used, once there is room for it.
   void fill(uint64_t ticket, const QueuedEvent& event) {
     Slot& slot = slots_[ticket % kSlots];
+    __builtin_prefetch(&slots_[(ticket + kSlotsFetchedAhead) % kSlots], 1);
     slot.event = event;
     slot.turn.store(ticket + 1, std::memory_order_release);
   }
@@ -65,6 +66,7 @@ class EventQueue {
 
  private:
   static constexpr size_t kCacheLine = 64;
+  static constexpr size_t kSlotsFetchedAhead = 8;
 
   struct alignas(kCacheLine) Slot {
     std::atomic<uint64_t> turn{0};

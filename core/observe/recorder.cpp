@@ -55,7 +55,7 @@ Recorder::Recorder(std::optional<Unwinder> unwinder, std::unique_ptr<TraceWriter
     : finder_(unwinder ? std::make_unique<SiteFinder>(*unwinder) : nullptr),
       trace_(std::move(trace)) {}
 
-inline QueuedEvent Recorder::queued(const Event& event) const {
+[[gnu::always_inline]] inline QueuedEvent Recorder::queued(const Event& event) const {
   const Duration time = trace_ ? std::max(event_time() - started_, Duration{}) : Duration{};
   return {static_cast<uint64_t>(time.count()),
           event.stream,

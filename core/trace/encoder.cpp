@@ -20,6 +20,12 @@ uint64_t zigzag(uint64_t value, uint64_t last) {
   return (change << 1) ^ (0 - (change >> 63));
 }
 
+template <typename... Numbers>
+[[gnu::always_inline]] inline char* write_varints(char* out, Numbers... numbers) {
+  ((out = write_varint(out, static_cast<uint64_t>(numbers))), ...);
+  return out;
+}
+
 // Bytes that are fields already.
 struct Encoded {
   std::string_view bytes;
@@ -52,13 +58,11 @@ void TraceEncoder::add_record(Record kind, const Fields&... fields) {
   used_ = out + record.copy(out, record.size()) - frame_.data();
 }
 
-inline char* TraceEncoder::write_fields(char* out, const Event& event) {
-  const auto write = [&](auto... numbers) {
-    ((out = write_varint(out, static_cast<uint64_t>(numbers))), ...);
-  };
-  write(event.call, event.nanoseconds - last_.nanoseconds, zigzag(event.thread, last_.thread),
-        event.device, zigzag(event.stream, last_.stream), zigzag(event.address, last_.address),
-        event.bytes, event.site);
+[[gnu::always_inline]] inline char* TraceEncoder::write_fields(char* out, const Event& event) {
+  out = write_varints(out, event.call, event.nanoseconds - last_.nanoseconds,
+                      zigzag(event.thread, last_.thread), event.device,
+                      zigzag(event.stream, last_.stream), zigzag(event.address, last_.address),
+                      event.bytes, event.site);
   // Field by field: a wide copy would stall on the narrow stores that have just made the event.
   last_.nanoseconds = event.nanoseconds, last_.thread = event.thread;
   last_.stream = event.stream, last_.address = event.address;

@@ -33,12 +33,15 @@ struct TracedProcess {
 // Finds damage, not tampering.
 inline uint32_t checksum(std::string_view bytes) {
   uint64_t sum = bytes.size();
-  for (size_t at = 0; at < bytes.size(); at += 8) {
+  const auto add = [&](size_t at, size_t count) {
     uint64_t word = 0;
-    std::memcpy(&word, bytes.data() + at, std::min<size_t>(8, bytes.size() - at));
+    std::memcpy(&word, bytes.data() + at, count);
     sum = (sum ^ word) * 0x9E3779B97F4A7C15U;
     sum ^= sum >> 32;
-  }
+  };
+  const size_t rest = bytes.size() % 8;
+  for (size_t at = 0; at < bytes.size() - rest; at += 8) add(at, 8);
+  if (rest > 0) add(bytes.size() - rest, rest);
   return static_cast<uint32_t>(sum);
 }
 
