@@ -14,7 +14,13 @@ constexpr Duration kFirstPause = std::chrono::milliseconds(2);
 constexpr Duration kLongestPause = std::chrono::milliseconds(250);
 constexpr Duration kPatienceForReport = std::chrono::seconds(10);
 // As a multiple of the time that it took, which for a million call sites is seconds.
-constexpr int kRestAfterRanking = 10;
+constexpr int kRestAfterSaving = 10;
+
+Duration thread_time() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return duration_of(time);
+}
 
 }  // namespace
 
@@ -121,15 +127,14 @@ void Publisher::save_state() {
   for (const MemoryReport& device : report.devices)
     calls += device.allocations + device.frees + device.failures;
   if (std::exchange(saved_calls_, calls) == calls) return;
-  if (recorder_ != nullptr) {
-    const Time began = now();
-    report.sites = recorder_->sites();
-    next_save_ = now() + (now() - began) * kRestAfterRanking;
-  }
+  const Duration began = thread_time();
+  if (recorder_ != nullptr) report.sites = recorder_->sites();
   if (settings_.report.kind == ReportTarget::Kind::kFile)
     report.settings["GPUMEM_REPORT"] = destination_.path();
   if (destination_.has_file()) report.settings[kOwnsFile] = "1";
   write_file(state_path_, to_json_text(report));
+  // In processor time, so that a busy machine does not make the state any older.
+  next_save_ = now() + (thread_time() - began) * kRestAfterSaving;
 }
 
 }  // namespace gpumem

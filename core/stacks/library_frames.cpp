@@ -39,6 +39,24 @@ void drop_frames_before_main(Stack& stack) {
   if (main != stack.end()) stack.erase(main + 1, stack.end());
 }
 
+// Those of `python` and libpython were never recorded. These are in a program that has the
+// interpreter linked in, beside code of its own.
+void drop_interpreter_frames(Stack& stack) {
+  const auto loop = std::find_if(stack.begin(), stack.end(), [](const Frame& frame) {
+    return frame.function.starts_with("_PyEval_EvalFrameDefault");
+  });
+  const auto is_python = [](const Frame& frame) { return frame.language == kPython; };
+  if (loop == stack.end() || std::none_of(stack.begin(), stack.end(), is_python)) return;
+  std::erase_if(stack, [module = loop->module](const Frame& frame) {
+    const auto in = [&](const char* folder) {
+      return frame.file.find(folder) != std::string::npos;
+    };
+    return frame.module == module &&
+           (frame.function.starts_with("Py") || frame.function.starts_with("_Py") ||
+            in("Objects/") || in("Python/") || in("Modules/") || in("Include/"));
+  });
+}
+
 // The name that PyTorch's profiler gives an operator or a step of the backward pass, or empty.
 std::string torch_operator(const Frame& frame) {
   const std::string name = frame.function.substr(0, frame.function.find('('));
@@ -74,6 +92,7 @@ void keep_only_torch_operators(Stack& stack) {
 void drop_library_frames(Stack& stack) {
   drop_cuda_frames(stack);
   drop_frames_before_main(stack);
+  drop_interpreter_frames(stack);
   keep_only_torch_operators(stack);
 }
 

@@ -5,7 +5,8 @@
 
 namespace gpumem {
 
-// Those of cudart, Thrust and CUB, those before main, and all of PyTorch's but its operators.
+// Those of cudart, Thrust, CUB and CPython, those before main, and all of PyTorch's but its
+// operators.
 void drop_library_frames(Stack& stack);
 
 }  // namespace gpumem

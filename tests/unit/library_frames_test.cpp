@@ -12,6 +12,7 @@ Names kept_of(const std::vector<std::pair<std::string, std::string>>& modules_an
   for (const auto& [module, function] : modules_and_functions) {
     stack.emplace_back().module = module;
     stack.back().function = function;
+    if (module.empty()) stack.back().language = kPython;
   }
   drop_library_frames(stack);
   Names names;
@@ -27,6 +28,18 @@ TEST(LibraryFrames, CudartThrustAndFramesBeforeMainGo) {
                      {"/a", "main"},
                      {"/libc.so.6", "__libc_start_main"}}),
             (Names{"work(thrust::device_vector<int>&)", "main"}));
+}
+
+TEST(LibraryFrames, LinkedInInterpretersGoAndPythonFunctionsStayWhateverTheirNames) {
+  EXPECT_EQ(kept_of({{"/mine.so", "PyMine_allocate"},
+                     {"/host", "_PyObject_MakeTpCall"},
+                     {"", "cudaMalloc"},
+                     {"", "main"},
+                     {"", "<module>"},
+                     {"/host", "_PyEval_EvalFrameDefault"},
+                     {"/host", "PyRun_SimpleString"},
+                     {"/host", "main"}}),
+            (Names{"PyMine_allocate", "cudaMalloc", "main", "<module>", "main"}));
 }
 
 TEST(LibraryFrames, OnlyPyTorchsOperatorsStay) {

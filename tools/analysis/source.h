@@ -8,7 +8,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "core/stacks/stack_table.h"
+#include "core/stacks/top_sites.h"
 #include "core/trace/format.h"
 
 namespace gpumem {
@@ -26,14 +26,34 @@ inline constexpr uint64_t kLargestBlock = uint64_t{1} << 48;
 class RecordedSites {
  public:
   size_t size() const { return in_table_.size(); }
-  Stack operator[](size_t site) const { return table.stack(in_table(site)); }  // Made on each call.
-  uint32_t in_table(size_t site) const { return in_table_[site]; }
+  Stack operator[](size_t site) const {
+    return table.stack(in_table_[site]);
+  }  // Made on each call.
 
   void add(std::span<const uint32_t> frames) { in_table_.push_back(table.add_site(frames)); }
   void push_back(const Stack& stack) {
     std::vector<uint32_t> frames;
     for (const Frame& frame : stack) frames.push_back(table.add_frame(frame));
     add(frames);
+  }
+
+  // The sites that allocated, given each one's usage. If they have more frames in all than a report
+  // should hold, they are cut down by top_sites().
+  std::vector<CallSite> with_usage(std::span<const SiteUsage> usages) const {
+    constexpr size_t kMostFrames = 300'000;
+    std::vector<UsedSite> used;
+    std::vector<uint32_t> frames;
+    size_t count = 0;
+    for (size_t site = 0; site < usages.size(); ++site) {
+      if (usages[site].calls == 0) continue;
+      table.frames_of(used.emplace_back(UsedSite{usages[site], in_table_[site]}).site, frames);
+      count += frames.size();
+    }
+    if (count > kMostFrames) return top_sites(table, std::move(used));
+    std::vector<CallSite> all;
+    all.reserve(used.size());
+    for (const UsedSite& each : used) all.push_back({each.usage, table.stack(each.site)});
+    return all;
   }
 
   StackTable table;
