@@ -32,7 +32,7 @@ class KnownModules {
  private:
   KnownModule describe(const Module& loaded);
 
-  const KnownModule none_;  // For code that was made at run time.
+  const KnownModule none_{};  // For code that was made at run time.
   StableList<KnownModule> modules_;
   std::atomic<bool> has_warned_{false};
 };

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 
 namespace gpumem {
@@ -19,6 +18,11 @@ Value field_of(const char* object, size_t offset) {
   Value value;
   std::memcpy(&value, object + offset, sizeof value);
   return value;
+}
+
+// Read before anything that follows.
+const char* acquired_from(const char* object, size_t offset) {
+  return __atomic_load_n(reinterpret_cast<const char* const*>(object + offset), __ATOMIC_ACQUIRE);
 }
 
 // As PY_VERSION_HEX. 3.10 does not export it, and is the first with Py_NewRef.
@@ -63,11 +67,11 @@ void Interpreter::read_frames(uintptr_t stack_end, std::vector<PythonFrame>& fra
   const char* thread = is_shutting_down() ? nullptr : this_thread_();
   if (thread == nullptr) return;
   const int minor = layout_.minor;
-  const char* cframe = minor <= 12 ? field_of(thread, layout_.thread_cframe) : nullptr;
-  const char* frame = layout_.thread_frame != 0 ? field_of(thread, layout_.thread_frame) : nullptr;
+  const char* cframe = minor <= 12 ? acquired_from(thread, layout_.thread_cframe) : nullptr;
+  const char* frame =
+      layout_.thread_frame != 0 ? acquired_from(thread, layout_.thread_frame) : nullptr;
   // Shutting down frees a daemon thread's state, though not its frames. If that has begun by now,
   // what was just read may be anything.
-  std::atomic_thread_fence(std::memory_order_acquire);
   if (is_shutting_down()) return;
   const auto is_on_stack = [&](uintptr_t address) {
     return address > reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) && address < stack_end;

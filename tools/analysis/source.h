@@ -40,7 +40,7 @@ class RecordedSites {
   // The sites that allocated, given each one's usage. If they have more frames in all than a report
   // should hold, they are cut down by top_sites().
   std::vector<CallSite> with_usage(std::span<const SiteUsage> usages) const {
-    constexpr size_t kMostFrames = 300'000;
+    constexpr size_t kMostFramesInAll = 300'000;
     std::vector<UsedSite> used;
     std::vector<uint32_t> frames;
     size_t count = 0;
@@ -49,7 +49,7 @@ class RecordedSites {
       table.frames_of(used.emplace_back(UsedSite{usages[site], in_table_[site]}).site, frames);
       count += frames.size();
     }
-    if (count > kMostFrames) return top_sites(table, std::move(used));
+    if (count > kMostFramesInAll) return top_sites(table, std::move(used));
     std::vector<CallSite> all;
     all.reserve(used.size());
     for (const UsedSite& each : used) all.push_back({each.usage, table.stack(each.site)});
