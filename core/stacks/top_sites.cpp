@@ -28,7 +28,9 @@ class FrameCutter {
   Standing standing(uint32_t frame) {
     if (frame >= standings_.size()) standings_.resize(frame + size_t{1});
     if (!standings_[frame]) standings_[frame] = standing_of(table_.frame(frame));
-    return *standings_[frame];
+    // Native frames have no lines yet. One that will get none is left out later.
+    const bool may_get_line = standings_[frame] == Standing::kNativeWithoutLine;
+    return may_get_line ? Standing::kNativeWithLine : *standings_[frame];
   }
 
   const StackTable& table_;

@@ -82,6 +82,19 @@ TEST(Culprits, GuiltyLineOutlastsTheJoiningOfAThousandSites) {
   EXPECT_EQ(rows_of(top, 2).at(1), "500 a < b < c < guilty");
 }
 
+TEST(Culprits, JoinedSitesKeepTheProgramsNativeFramesAsWholeOnesDo) {
+  StackTable table;
+  std::vector<UsedSite> used;
+  for (int i = 0; i < 100; ++i) {
+    const CallSite site = site_with(1, "_op" + std::to_string(i) + " line");
+    const std::array frames{table.add_frame({"/mine.so", 0, 1, "", "", 0}),
+                            table.add_frame(site.stack[0]), table.add_frame(site.stack[1])};
+    used.push_back({site.usage, table.add_site(frames)});
+  }
+  for (const CallSite& site : top_sites(table, used))
+    EXPECT_EQ(site.stack.at(0).module, "/mine.so");
+}
+
 TEST(Culprits, RowsOfRandomSitesAddUpToAllBytes) {
   std::mt19937 random(1);
   for (int round = 0; round < 200; ++round) {
