@@ -23,17 +23,38 @@ bool is_cuda_header(const Frame& frame) {
 }
 
 void drop_cuda_frames(Stack& stack) {
-  const auto near_end = stack.begin() + std::min<ptrdiff_t>(std::ssize(stack), 8);
+  const auto native_end = std::find_if(stack.begin(), stack.end(),
+                                       [](const Frame& frame) { return !frame.language.empty(); });
+  const auto near_end = stack.begin() + std::min<ptrdiff_t>(native_end - stack.begin(), 8);
   const auto call = std::find_if(stack.begin(), near_end, is_cuda_call);
   const auto first =
-      std::find_if_not(call == near_end ? stack.begin() : call + 1, stack.end(), is_cuda_header);
+      std::find_if_not(call == near_end ? stack.begin() : call + 1, native_end, is_cuda_header);
   if (first != stack.end()) stack.erase(stack.begin(), first);
 }
 
 void drop_frames_before_main(Stack& stack) {
-  const auto main = std::find_if(stack.begin(), stack.end(),
-                                 [](const Frame& frame) { return frame.function == "main"; });
+  const auto main = std::find_if(stack.begin(), stack.end(), [](const Frame& frame) {
+    return frame.language.empty() && frame.function == "main";
+  });
   if (main != stack.end()) stack.erase(main + 1, stack.end());
+}
+
+// Those of `python` and libpython were never recorded. These are in a program that has the
+// interpreter linked in, beside code of its own.
+void drop_interpreter_frames(Stack& stack) {
+  const auto loop = std::find_if(stack.begin(), stack.end(), [](const Frame& frame) {
+    return frame.function.starts_with("_PyEval_EvalFrameDefault");
+  });
+  const auto is_python = [](const Frame& frame) { return frame.language == kPython; };
+  if (loop == stack.end() || std::none_of(stack.begin(), stack.end(), is_python)) return;
+  std::erase_if(stack, [module = loop->module](const Frame& frame) {
+    const auto in = [&](const char* folder) {
+      return frame.file.find(folder) != std::string::npos;
+    };
+    return frame.module == module &&
+           (frame.function.starts_with("Py") || frame.function.starts_with("_Py") ||
+            in("Objects/") || in("Python/") || in("Modules/") || in("Include/"));
+  });
 }
 
 // The name that PyTorch's profiler gives an operator or a step of the backward pass, or empty.
@@ -71,6 +92,7 @@ void keep_only_torch_operators(Stack& stack) {
 void drop_library_frames(Stack& stack) {
   drop_cuda_frames(stack);
   drop_frames_before_main(stack);
+  drop_interpreter_frames(stack);
   keep_only_torch_operators(stack);
 }
 

@@ -12,12 +12,15 @@
 namespace gpumem {
 
 inline constexpr std::string_view kTraceMagic = "GPUMEMTR";
-inline constexpr uint32_t kTraceVersion = 1;
+inline constexpr uint32_t kTraceVersion = 2;
 inline constexpr size_t kFrameHeaderBytes = 8;
 inline constexpr size_t kLongestMark = 256;
 inline constexpr size_t kLargestFrame = size_t{4} << 20;
 
-enum class TraceEnding : uint8_t { kExit = 0, kSizeCap = 1 };
+// A reader skips a kind of record that it does not know, unless it is this or higher.
+inline constexpr uint64_t kFirstEssentialRecord = 128;
+
+enum class TraceEnding : uint8_t { kExit = 0, kSizeCap = 1, kFellBehind = 2, kNoMemory = 3 };
 
 struct TracedProcess {
   uint64_t pid = 0;
@@ -30,12 +33,15 @@ struct TracedProcess {
 // Finds damage, not tampering.
 inline uint32_t checksum(std::string_view bytes) {
   uint64_t sum = bytes.size();
-  for (size_t at = 0; at < bytes.size(); at += 8) {
+  const auto add = [&](size_t at, size_t count) {
     uint64_t word = 0;
-    std::memcpy(&word, bytes.data() + at, std::min<size_t>(8, bytes.size() - at));
+    std::memcpy(&word, bytes.data() + at, count);
     sum = (sum ^ word) * 0x9E3779B97F4A7C15U;
     sum ^= sum >> 32;
-  }
+  };
+  const size_t rest = bytes.size() % 8;
+  for (size_t at = 0; at < bytes.size() - rest; at += 8) add(at, 8);
+  if (rest > 0) add(bytes.size() - rest, rest);
   return static_cast<uint32_t>(sum);
 }
 
