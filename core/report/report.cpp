@@ -48,15 +48,16 @@ MemoryReport Report::totals() const {
   return all;
 }
 
+void note_changed_module(const std::string& module, std::vector<std::string>& notes) {
+  std::string note = module + " is no longer the file that ran, so its frames have no names.";
+  if (std::find(notes.begin(), notes.end(), note) == notes.end()) notes.push_back(std::move(note));
+}
+
 void Report::resolve_sites() {
   if (sites.empty()) return;
   with_symbolizer([&](Symbolizer& symbolizer) {
     for (CallSite& site : sites) symbolizer.resolve(site.stack);
-    for (const std::string& module : symbolizer.changed()) {
-      std::string note = module + " is no longer the file that ran, so its frames have no names.";
-      if (std::find(notes.begin(), notes.end(), note) == notes.end())
-        notes.push_back(std::move(note));
-    }
+    for (const std::string& module : symbolizer.changed()) note_changed_module(module, notes);
   });
   join_sites();
 }

@@ -124,6 +124,8 @@ struct Report {
   void join_sites();  // Those with the same stack.
 };
 
+void note_changed_module(const std::string& module, std::vector<std::string>& notes);
+
 std::string to_text(const Report& report);
 std::string to_one_line(const Report& report);
 std::string to_json_text(const Report& report, int indent = 2);

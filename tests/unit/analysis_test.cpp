@@ -118,6 +118,8 @@ TEST_F(Leaks, TextNamesTheUsersPythonLines) {
     made.function = function;
     made.file = file;
     made.line = line;
+    made.language = line > 0 ? kPython : "";
+    made.module = line > 0 ? "" : "/e/site-packages/torch/lib/libtorch.so";
     return made;
   };
   const Stack stack{frame("aten::zeros", "", 0), frame("call", "/e/site-packages/torch/a.py", 3),

@@ -6,7 +6,6 @@
 
 #include "core/base/text.h"
 #include "core/stacks/symbolizer.h"
-#include "tools/analysis/own_frames.h"
 
 namespace gpumem {
 namespace {
@@ -51,11 +50,11 @@ bool keeps_rising(std::vector<uint64_t> floors) {
 }
 
 std::string chain_of(const Stack& stack) {
-  const Stack own = own_frames_of(stack);
+  const std::vector<const Frame*> own = own_frames(stack);
   std::vector<std::string> parts;
   for (size_t i = 0; i < own.size(); ++i) {
     if (i < kFramesAtEachEnd || i + kFramesAtEachEnd >= own.size()) {
-      parts.push_back(own[i].text());
+      parts.push_back(own[i]->text());
     } else if (i == kFramesAtEachEnd) {
       parts.emplace_back("...");
     }

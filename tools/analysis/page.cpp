@@ -6,7 +6,6 @@
 
 #include "core/base/text.h"
 #include "tools/analysis/change_log.h"
-#include "tools/analysis/own_frames.h"
 
 // From page/files.S.
 extern "C" const char gpumem_page[], gpumem_page_end[], gpumem_charts[], gpumem_charts_end[];
@@ -81,13 +80,14 @@ void write_bytes(std::FILE* out, const std::string& id, std::string_view bytes) 
 
 uint32_t PageWriter::add_frame(const Frame& frame) {
   const bool has_line = frame.line > 0;
-  const std::string& path = has_line ? frame.file : frame.module;
-  const std::string position = has_line       ? ':' + std::to_string(frame.line)
-                               : path.empty() ? ""
-                                              : fmt::format("+{:#x}", frame.offset);
+  const bool has_file = has_line || !frame.language.empty();
+  const std::string& path = has_file ? frame.file : frame.module;
+  const std::string position = has_line                   ? ':' + std::to_string(frame.line)
+                               : has_file || path.empty() ? ""
+                                                          : fmt::format("+{:#x}", frame.offset);
   const auto [number, is_new] =
       frame_numbers_.try_emplace(frame.function + '\0' + path + position, frames_.size());
-  if (is_new) frames_.push_back(dumped({frame.function, path, position, ownership_of(frame)}));
+  if (is_new) frames_.push_back(dumped({frame.function, path, position, standing_of(frame)}));
   return number->second;
 }
 
@@ -99,7 +99,9 @@ uint32_t PageWriter::add_stack(Stack stack) {
   for (size_t i = stack.size(); i > 0; --i) numbers.push_back(add_frame(stack[i - 1]));
   const auto rest =
       std::mismatch(numbers.begin(), numbers.end(), last_stack_.begin(), last_stack_.end()).first;
-  pack(packed_stacks_, static_cast<uint64_t>(least_ownership_in(stack)));
+  Standing least{};
+  for (const Frame& frame : stack) raise_for(least, standing_of(frame));
+  pack(packed_stacks_, static_cast<uint64_t>(least));
   pack(packed_stacks_, rest - numbers.begin());
   pack(packed_stacks_, numbers.end() - rest);
   std::for_each(rest, numbers.end(), [&](uint32_t number) { pack(packed_stacks_, number); });
@@ -170,9 +172,12 @@ void PageWriter::add_report(Report report) {
 }
 
 void PageWriter::end_run(const std::string& name) {
+  Report report = merge_reports(std::exchange(reports_, {}));
+  for (const std::string& module : symbolizer_.changed()) {
+    if (modules_noted_.insert(module).second) note_changed_module(module, report.notes);
+  }
   runs_.push_back(fmt::format(R"({{"name":{},"report":{},"processes":[{}]}})", dumped(name),
-                              to_json_text(merge_reports(std::exchange(reports_, {})), -1),
-                              join(std::exchange(processes_, {}), ",")));
+                              to_json_text(report, -1), join(std::exchange(processes_, {}), ",")));
 }
 
 void PageWriter::write(std::FILE* out) const {

@@ -31,6 +31,7 @@ class PageWriter {
 
   size_t most_events_each_;
   Symbolizer symbolizer_;
+  std::set<std::string> modules_noted_;
 
   // These lists hold JSON.
   std::vector<std::string> frames_;

@@ -4,21 +4,21 @@ const baseName = (path) => path.slice(path.lastIndexOf("/") + 1);
 class Stacks {
   constructor(index) {
     this.count = index.stacks;
-    this.frames = index.frames.map(([name, path, position, ownership]) => ({ name, path, position, ownership }));
+    this.frames = index.frames.map(([name, path, position, standing]) => ({ name, path, position, standing }));
     // Two runs may have been made in different folders.
     this.ignoresFolders = index.runs.length > 1;
     this.starts = new Uint32Array(this.count + 1); // In `all`, where each is outermost first.
     this.all = new Uint32Array(index.stackedFrames);
-    this.ownerships = Uint8Array.from(this.frames, (frame) => frame.ownership);
-    this.leastOwnership = new Uint8Array(this.count); // A frame with less is a library's.
+    this.standings = Uint8Array.from(this.frames, (frame) => frame.standing);
+    this.leastStanding = new Uint8Array(this.count); // A frame with less is a library's.
     this.hasLibraryFrames = false;
-    const packed = new Packed("stacks"), { starts, all, ownerships, leastOwnership } = this;
+    const packed = new Packed("stacks"), { starts, all, standings, leastStanding } = this;
     for (let stack = 0, at = 0; stack < this.count; stack++) {
-      leastOwnership[stack] = packed.next();
+      leastStanding[stack] = packed.next();
       const shared = packed.next(), end = at + shared + packed.next();
       for (let depth = 0; at < end; depth++, at++) {
         all[at] = depth < shared ? all[starts[stack - 1] + depth] : packed.next();
-        this.hasLibraryFrames ||= ownerships[all[at]] < leastOwnership[stack];
+        this.hasLibraryFrames ||= standings[all[at]] < leastStanding[stack];
       }
       starts[stack + 1] = end;
     }
@@ -138,12 +138,12 @@ class Branch {
   // A branch for each next frame, heaviest first. The stacks that end here are in one with frame -1.
   callers() {
     if (this.known) return this.known;
-    const { starts, all, sameFrame, ownerships, leastOwnership, ownOnly } = this.tally.stacks, positions = this.positions;
+    const { starts, all, sameFrame, standings, leastStanding, ownOnly } = this.tally.stacks, positions = this.positions;
     const branches = new Map();
     let last = null;
     for (const stack of this.members) {
       let at = positions[stack];
-      while (ownOnly && at > starts[stack] && ownerships[all[at - 1]] < leastOwnership[stack]) at--;
+      while (ownOnly && at > starts[stack] && standings[all[at - 1]] < leastStanding[stack]) at--;
       const frame = at > starts[stack] ? sameFrame[all[--at]] : -1;
       positions[stack] = at;
       if (last?.frame !== frame) last = branches.get(frame);
