@@ -23,8 +23,7 @@ extern "C" size_t gpumem_stats_json(char* buffer, size_t size) {
   const bool has_room = buffer != nullptr && size > 0;
   if (has_room) buffer[0] = '\0';
   return if_started([&](Process& process) {
-    Report report = process.snapshot();
-    if (process.recorder) report.sites = process.recorder->sites();
+    Report report = process.snapshot_with_sites();
     report.resolve_sites();
     const std::string text = to_json_text(report);
     if (has_room) buffer[text.copy(buffer, size - 1)] = '\0';

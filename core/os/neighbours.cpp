@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <list>
 #include <memory>
+#include <stdexcept>
 #include <thread>
 #include <vector>
 
@@ -22,9 +23,13 @@ namespace {
 constexpr Duration kTimeToAnswer = std::chrono::milliseconds(250);
 constexpr Duration kTimeToRelease = std::chrono::seconds(3);
 
+constexpr size_t kLongestMessage = 32 * 1024;
+
+std::string folder_path() { return fmt::format("/tmp/gpumem-{}", geteuid()); }
+
 // Nothing if someone else could have made or can enter it.
 std::optional<std::string> private_folder() {
-  const std::string path = fmt::format("/tmp/gpumem-{}", geteuid());
+  const std::string path = folder_path();
   mkdir(path.c_str(), 0700);
   struct stat status {};
   const bool safe = lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
@@ -102,7 +107,56 @@ void await_answers(std::list<Connection>& waiting, Duration timeout, std::option
   }
 }
 
+bool is_ready(int connection, short event, Time deadline) {
+  pollfd polled{connection, event, 0};
+  return poll(&polled, 1, milliseconds_until(deadline)) == 1;
+}
+
+// In pieces, and then a zero byte. A reader that has stopped holds this up for a moment only.
+void send_text(int connection, const std::string& text) {
+  const Time deadline = now() + kTimeToAnswer;
+  std::string_view rest(text.c_str(), text.size() + 1);
+  while (!rest.empty() && is_ready(connection, POLLOUT, deadline)) {
+    const ssize_t sent =
+        send(connection, rest.data(), std::min(rest.size(), kLongestMessage), MSG_NOSIGNAL);
+    if (sent <= 0) return;
+    rest.remove_prefix(sent);
+  }
+}
+
 }  // namespace
+
+std::vector<std::string> ask_for_reports(Duration patience) {
+  const std::optional<std::string> folder = private_folder();
+  if (!folder) throw std::runtime_error(folder_path() + " is not a folder that only you can enter");
+  const std::list<Connection> connections = connect_to_all(*folder);
+  const NeighbourRequest request{.kind = NeighbourRequest::Kind::kReport};
+  std::vector<pollfd> polled;
+  for (const Connection& each : connections) {
+    send(each.get(), &request, sizeof request, MSG_NOSIGNAL);
+    polled.push_back({each.get(), POLLIN, 0});
+  }
+  std::vector<std::string> texts(polled.size());
+  std::string piece(kLongestMessage, '\0');
+  size_t open = polled.size();
+  for (const Time deadline = now() + patience; open > 0 && now() < deadline;) {
+    poll(polled.data(), polled.size(), milliseconds_until(deadline));
+    for (size_t i = 0; i < polled.size(); ++i) {
+      if (std::exchange(polled[i].revents, 0) == 0) continue;
+      const ssize_t count = recv(polled[i].fd, piece.data(), piece.size(), 0);
+      if (count > 0) {
+        texts[i].append(piece, 0, count);
+      } else {
+        polled[i].fd = -1;
+        --open;
+      }
+    }
+  }
+  std::erase_if(texts,
+                [](const std::string& text) { return text.size() < 2 || text.back() != '\0'; });
+  for (std::string& text : texts) text.pop_back();
+  return texts;
+}
 
 std::optional<uint64_t> ask_neighbours(const NeighbourRequest& request) {
   const OwnSystemCalls own;
@@ -134,18 +188,22 @@ void NeighbourListener::open() {
 }
 
 void NeighbourListener::serve(Duration timeout,
-                              FunctionRef<uint64_t(const NeighbourRequest&)> answer) const {
+                              FunctionRef<uint64_t(const NeighbourRequest&)> answer,
+                              FunctionRef<std::string()> report) const {
   pollfd listening{socket_ ? socket_->get() : -1, POLLIN, 0};
   if (poll(&listening, 1, milliseconds_until(now() + timeout)) <= 0 || socket_->get() < 0) return;
   const Connection connection(
       accept4(listening.fd, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-  if (connection.get() < 0) return std::this_thread::sleep_for(timeout);  // Out of descriptors.
+  if (connection.get() < 0)
+    return std::this_thread::sleep_for(std::min(timeout, kTimeToAnswer));  // Out of descriptors.
   pollfd request{connection.get(), POLLIN, 0};
   NeighbourRequest asked;
   // The other side may have given up and hung up, as it has if this process was stopped.
   if (poll(&request, 1, milliseconds_until(now() + kTimeToAnswer)) == 1 &&
       request.revents == POLLIN &&
       recv(request.fd, &asked, sizeof asked, 0) >= ssize_t{sizeof asked.card}) {
+    if (asked.kind == NeighbourRequest::Kind::kReport) return send_text(connection.get(), report());
+    if (asked.kind > NeighbourRequest::Kind::kReport) return;  // From a later release.
     const uint64_t bytes = answer(asked);
     send(request.fd, &bytes, sizeof bytes, MSG_NOSIGNAL);
   }

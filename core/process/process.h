@@ -41,6 +41,11 @@ struct Process {
       : settings(std::move(chosen)), recorder(make_recorder(settings, unwinder)) {}
 
   Report snapshot() { return take_snapshot(settings, registry, recorder.get(), started); }
+  Report snapshot_with_sites() {
+    Report report = snapshot();
+    if (recorder) report.sites = recorder->sites();
+    return report;
+  }
 
   // CUDA does not work in the child of a process that has started it, and the threads are gone.
   void forget_in_child() {
@@ -58,7 +63,9 @@ struct Process {
   Rescue rescue{settings, ordering, registry, reclaimer};
   Allocator allocator{settings, ordering, registry, reclaimer, rescue, recorder.get()};
   Calls calls{{settings, ordering, registry, reclaimer, rescue, allocator, recorder.get()}};
-  Housekeeper housekeeper{settings, ordering, registry, reclaimer, rescue};
+  Housekeeper housekeeper{settings, ordering,
+                          registry, reclaimer,
+                          rescue,   [this] { return to_json_text(snapshot_with_sites(), -1); }};
   Publisher publisher{settings, recorder.get(), [this] { return snapshot(); },
                       [this] { record_held(); }};
 

@@ -14,7 +14,7 @@ constexpr Duration kPatienceAtExit = std::chrono::seconds(3);
 }  // namespace
 
 void Housekeeper::start() {
-  if (settings_.forwards_all() || running_.exchange(true)) return;
+  if (running_.exchange(true)) return;
   listener_.open();
   const auto stop = [](int /*status*/, void* self) {
     auto& housekeeper = *static_cast<Housekeeper*>(self);
@@ -37,16 +37,8 @@ void Housekeeper::run() {
   bool first_tick = true;
   for (Time next = now() + period; !working_.closed();) {
     try {
-      listener_.serve(next - now(), [&](const NeighbourRequest& request) {
-        const Gate::Pass working(working_);
-        size_t bytes = 0;
-        for (Device& device : registry_.devices()) {
-          if (working && device.properties.uuid == request.card)
-            bytes += rescue_.help_neighbour(device, request);
-        }
-        return bytes;
-      });
-      if (now() < next) continue;
+      answer_for(settings_.forwards_all() ? std::chrono::hours(1) : next - now());
+      if (settings_.forwards_all() || now() < next) continue;
       next = now() + period;
       // Not at the start, where it would delay the exit of a short program.
       if (std::exchange(first_tick, false)) ordering_.activity.launch_gate().make_launches_cheap();
@@ -56,6 +48,22 @@ void Housekeeper::run() {
       continue;  // The next tick may have better luck.
     }
   }
+}
+
+void Housekeeper::answer_for(Duration timeout) {
+  const auto give = [&](const NeighbourRequest& request) {
+    const Gate::Pass working(working_);
+    size_t bytes = 0;
+    for (Device& device : registry_.devices()) {
+      if (working && device.properties.uuid == request.card)
+        bytes += rescue_.help_neighbour(device, request);
+    }
+    return bytes;
+  };
+  listener_.serve(timeout, give, [&] {
+    const Gate::Pass working(working_);
+    return working ? report_() : "";
+  });
 }
 
 // Returns whether its slice of time ended with more to do.

@@ -1,5 +1,7 @@
-// The background thread that releases what has lain unused, and answers neighbours.
+// The background thread that releases what has lain unused, and answers other processes.
 #pragma once
+
+#include <functional>
 
 #include "core/os/neighbours.h"
 #include "core/reclaim/rescue.h"
@@ -10,12 +12,13 @@ namespace gpumem {
 class Housekeeper {
  public:
   Housekeeper(const Settings& settings, Ordering& ordering, Registry& registry,
-              Reclaimer& reclaimer, Rescue& rescue)
+              Reclaimer& reclaimer, Rescue& rescue, std::function<std::string()> report)
       : settings_(settings),
         ordering_(ordering),
         registry_(registry),
         reclaimer_(reclaimer),
-        rescue_(rescue) {}
+        rescue_(rescue),
+        report_(std::move(report)) {}
 
   // Does nothing after the first time. Callers exclude each other.
   void start();
@@ -24,6 +27,7 @@ class Housekeeper {
 
  private:
   void run();
+  void answer_for(Duration timeout);
   bool tick();
 
   const Settings& settings_;
@@ -31,6 +35,7 @@ class Housekeeper {
   Registry& registry_;
   Reclaimer& reclaimer_;
   Rescue& rescue_;
+  const std::function<std::string()> report_;
   const Time made_ = now();
   std::atomic<bool> running_{false};
   Gate working_;

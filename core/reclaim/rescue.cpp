@@ -31,7 +31,9 @@ CUresult Rescue::recover(Forward attempt, Memory* memory, size_t bytes) {
   if (Device* device =
           memory == nullptr ? nullptr : registry_.device(static_cast<CUdevice>(memory->device))) {
     const size_t missing = shortfall(*device, bytes);
-    if (missing > 0 && ask_neighbours({device->properties.uuid, missing, 1}).value_or(0) < missing)
+    if (missing > 0 &&
+        ask_neighbours({device->properties.uuid, missing, NeighbourRequest::Kind::kCouldGive})
+                .value_or(0) < missing)
       return attempt();
   }
 
@@ -131,8 +133,9 @@ size_t Rescue::shortfall(Device& device, size_t bytes) {
 }
 
 size_t Rescue::help_neighbour(Device& device, const NeighbourRequest& request) {
+  if (settings_.forwards_all()) return 0;
   const auto could_give = [&] { return device.releasable_bytes() + device.overdue_bytes(); };
-  if (request.only_asks != 0) return could_give();
+  if (request.kind == NeighbourRequest::Kind::kCouldGive) return could_give();
   size_t given = 0;
   for (const Time end = now() + kPatienceForNeighbour; given < request.bytes && now() < end;) {
     reclaimer_.finish_driver_frees(device);

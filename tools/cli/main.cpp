@@ -19,6 +19,7 @@ int run_command(int argc, char** argv) {
   gpumem::add_compare_command(app, invocation);
   gpumem::add_report_command(app, invocation);
   gpumem::add_replay_command(app, invocation);
+  gpumem::add_top_command(app);
   gpumem::add_reference_commands(app);
   try {
     app.parse(static_cast<int>(dashes - argv), argv);

@@ -1,0 +1,95 @@
+// gpumem top
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "core/base/text.h"
+#include "core/os/neighbours.h"
+#include "core/os/output.h"
+#include "core/settings/values.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/failure.h"
+#include "tools/cli/top_view.h"
+
+namespace gpumem {
+namespace {
+
+constexpr Duration kPatienceForReports = std::chrono::seconds(2);
+
+struct TopOptions {
+  std::vector<int> pids;
+  std::string interval = "1s";
+  bool once = false;
+  std::string save;
+};
+
+std::vector<Report> running_reports(const std::vector<int>& pids) {
+  std::vector<Report> reports;
+  for (const std::string& text : ask_for_reports(kPatienceForReports)) {
+    Report report = from_json_text(text);
+    if (pids.empty() || std::count(pids.begin(), pids.end(), report.pid) > 0)
+      reports.push_back(std::move(report));
+  }
+  return reports;
+}
+
+void save_report(const TopOptions& options) {
+  if (options.pids.size() != 1)
+    throw Failure("--save needs one process: gpumem top PID --save FILE", kUsageStatus);
+  std::vector<Report> reports = running_reports(options.pids);
+  if (reports.empty()) {
+    throw Failure("process " + std::to_string(options.pids[0]) +
+                  " does not answer. It must be yours, not stopped, and using CUDA under gpumem.");
+  }
+  Report& report = reports[0];
+  report.resolve_sites();
+  report.notes.emplace_back("The process was still running when this was saved.");
+  const bool as_json = lower_case(options.save).ends_with(".json");
+  if (const int error = write_file(options.save, as_json ? to_json_text(report) : to_text(report)))
+    throw Failure("cannot write " + options.save + ": " + error_text(error));
+}
+
+// Over the last picture, and cut to the terminal, whose wrapping is off meanwhile.
+void draw(std::vector<std::string> lines) {
+  winsize window{};
+  ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
+  if (window.ws_row > 1 && lines.size() >= window.ws_row) {
+    const size_t hidden = lines.size() - (window.ws_row - 2);
+    lines.resize(window.ws_row - 2);
+    lines.push_back("and " + std::to_string(hidden) + " more lines; --once prints all");
+  }
+  std::printf("\033[?7l\033[H\033[J%s\n\033[?7h", join(lines, "\n").c_str());
+  std::fflush(stdout);
+}
+
+void top(const TopOptions& options) {
+  if (!options.save.empty()) return save_report(options);
+  const std::optional<Duration> interval = parse_duration(unwrap(options.interval));
+  if (!interval || interval->count() <= 0)
+    throw Failure("--interval is " + options.interval + ", not a time such as 500ms", kUsageStatus);
+  TopView view;
+  const auto look = [&] { return view.update(running_reports(options.pids)); };
+  if (options.once || isatty(STDOUT_FILENO) == 0) {
+    look();
+    std::this_thread::sleep_for(*interval);
+    return static_cast<void>(std::puts(join(look(), "\n").c_str()));
+  }
+  for (;; std::this_thread::sleep_for(*interval)) draw(look());
+}
+
+}  // namespace
+
+void add_top_command(CLI::App& app) {
+  CLI::App* command =
+      app.add_subcommand("top", "Watch the GPU memory of your running gpumem processes");
+  auto options = std::make_shared<TopOptions>();
+  command->add_option("pids", options->pids, "Only these processes");
+  command->add_option("--interval", options->interval, "The time between two looks; 1s by default");
+  command->add_flag("--once", options->once, "Print one table, as when the output is no terminal");
+  command->add_option("--save", options->save,
+                      "Write the process's report to this file, as JSON for .json");
+  command->callback([options] { top(*options); });
+}
+
+}  // namespace gpumem
