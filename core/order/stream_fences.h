@@ -1,7 +1,7 @@
 // The fences on one of the program's streams, and what else is known to come before its next work.
 #pragma once
 
-#include <compare>
+#include <tuple>
 #include <vector>
 
 #include "core/order/context_fences.h"
@@ -31,7 +31,9 @@ class StreamFences {
   struct Point {
     StreamFences* stream;
     Stamp stamp;
-    auto operator<=>(const Point&) const = default;
+    bool operator>(const Point& other) const {
+      return std::tie(stream, stamp) > std::tie(other.stream, other.stamp);
+    }
   };
 
   // The points that the stream's next work comes after, as far as they are not retired. Lists are

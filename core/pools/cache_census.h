@@ -18,7 +18,7 @@ class CacheCensus {
   // The number of blocks like this one that are in use, and that are idle, changes by so much.
   template <int kInUse, int kIdle>
   void change(const Block& block) {
-    const int unearned = block.earned ? 0 : kIdle;
+    const int unearned = kIdle * static_cast<int>(!block.earned);
     if (block.size > kLargestPacked) {
       large_.idle += kIdle * block.size;
       large_.unearned += unearned * block.size;
