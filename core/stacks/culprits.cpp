@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <functional>
 #include <set>
 #include <span>
 #include <unordered_map>
@@ -36,7 +37,8 @@ Culprits::Culprits(const std::vector<CallSite>& sites) {
     for (const Frame* frame : own_frames(site.stack)) {
       const auto [entry, is_new] = places.try_emplace(frame->identity(), frames_.size());
       if (is_new) frames_.push_back(frame);
-      path.frames.push_back(entry->second);
+      if (path.frames.empty() || path.frames.back() != entry->second)
+        path.frames.push_back(entry->second);
     }
   }
   std::sort(paths_.begin(), paths_.end(),
@@ -88,15 +90,20 @@ void Culprits::part(Group group, Measure measure, std::vector<Group>& open,
     };
     parted = std::find_if_not(callers.begin(), callers.end(), stands_out) - callers.begin();
     // The branches of a function that calls itself twice would part without end.
-    if (!is_first && std::count_if(callers.begin(), callers.end(), is_recursion) > 1) parted = 0;
+    if (!is_first && std::any_of(callers.begin(), callers.end(), is_recursion)) parted = 0;
     if (parted + 1 == callers.size()) ++parted;
     for (Group& caller : callers) caller.line_amount = is_first ? caller.amount : group.line_amount;
   }
   if (parted < callers.size()) {
-    // The largest names the row, unless it is the one with no caller.
-    if (callers[parted].is_whole) std::swap(callers[parted], callers[parted + 1]);
+    // Sites that were joined have lost their callers. The small callers go with those, if there are
+    // any, and else the largest of them names the row.
+    const auto cut = std::find_if(callers.begin(), callers.end(), std::mem_fn(&Group::is_whole));
+    if (cut != callers.end()) {
+      if (cut < callers.begin() + parted) --parted;
+      std::iter_swap(cut, callers.begin() + parted);
+    }
     Group& rest = rows.emplace_back(callers[parted]);
-    rest.other_callers = callers.size() - parted - 1;
+    rest.other_callers = rest.is_whole ? 0 : callers.size() - parted - 1;
     for (size_t i = parted + 1; i < callers.size(); ++i) rest.amount += callers[i].amount;
   }
   std::move(callers.begin(), callers.begin() + parted, std::back_inserter(open));

@@ -6,9 +6,10 @@
 
 namespace gpumem {
 
-// Only the program's own frames count. Sites that begin with the same ones share a wrapper, and are
-// parted where their callers first differ. Further out, a caller is parted from the rest only if it
-// has a large share, so that a line that is reached in many ways stays one row.
+// Only the program's own frames count, and a line that calls itself counts once. Sites that begin
+// with the same ones share a wrapper, and are parted where their callers first differ. Further out,
+// a caller is parted from the rest only if it has a large share, so that a line that is reached in
+// many ways stays one row.
 //
 // The sites are resolved, and outlive this. Each counts in one row at most.
 class Culprits {

@@ -10,32 +10,62 @@ constexpr size_t kTopUnjoined = 20;
 constexpr size_t kTopJoined = 5;
 constexpr size_t kEveryFrame = SIZE_MAX;
 
-// Gives a site's frames, whole or cut down to the innermost of the program's own.
+// Gives a site's frames, whole or cut down to the innermost of the program's own. A frame adds to
+// the depth only if its callee has other callers too, so wrappers do not, however many they are.
 class FrameCutter {
  public:
-  explicit FrameCutter(const StackTable& table) : table_(table) {}
+  FrameCutter(const StackTable& table, const std::vector<UsedSite>& sites) : table_(table) {
+    for (const UsedSite& each : sites) {
+      read_own_frames(each.site);
+      for (size_t i = 1; i < frames_.size(); ++i) {
+        uint32_t& caller = known_[frames_[i - 1]].caller;
+        caller = caller == 0 || caller == frames_[i] ? frames_[i] : kSeveralCallers;
+      }
+    }
+  }
 
   std::span<const uint32_t> cut(uint32_t site, size_t depth) {
-    table_.frames_of(site, frames_);
-    if (depth == kEveryFrame) return frames_;
-    Standing least{};
-    for (const uint32_t frame : frames_) raise_for(least, standing(frame));
-    std::erase_if(frames_, [&](uint32_t frame) { return standing(frame) < least; });
-    return std::span(frames_).first(std::min(depth, frames_.size()));
+    if (depth == kEveryFrame) {
+      table_.frames_of(site, frames_);
+      return frames_;
+    }
+    read_own_frames(site);
+    size_t kept = 0;
+    for (; kept < frames_.size(); ++kept) {
+      const bool counts = kept == 0 || known_[frames_[kept - 1]].caller == kSeveralCallers;
+      if (counts && depth-- == 0) break;
+    }
+    return std::span(frames_).first(kept);
   }
 
  private:
+  static constexpr uint32_t kSeveralCallers = UINT32_MAX;
+
+  struct Known {
+    std::optional<Standing> standing;
+    uint32_t caller = 0;
+  };
+
+  // A line that calls itself comes once.
+  void read_own_frames(uint32_t site) {
+    table_.frames_of(site, frames_);
+    Standing least{};
+    for (const uint32_t frame : frames_) raise_for(least, standing(frame));
+    std::erase_if(frames_, [&](uint32_t frame) { return standing(frame) < least; });
+    frames_.erase(std::unique(frames_.begin(), frames_.end()), frames_.end());
+  }
+
   Standing standing(uint32_t frame) {
-    if (frame >= standings_.size()) standings_.resize(frame + size_t{1});
-    if (!standings_[frame]) standings_[frame] = standing_of(table_.frame(frame));
+    if (frame >= known_.size()) known_.resize(frame + size_t{1});
+    std::optional<Standing>& known = known_[frame].standing;
+    if (!known) known = standing_of(table_.frame(frame));
     // Native frames have no lines yet. One that will get none is left out later.
-    const bool may_get_line = standings_[frame] == Standing::kNativeWithoutLine;
-    return may_get_line ? Standing::kNativeWithLine : *standings_[frame];
+    return known == Standing::kNativeWithoutLine ? Standing::kNativeWithLine : *known;
   }
 
   const StackTable& table_;
   std::vector<uint32_t> frames_;
-  std::vector<std::optional<Standing>> standings_;
+  std::vector<Known> known_;
 };
 
 // Adds each site to the first that has the same frames at this depth, and empties it.
@@ -58,9 +88,9 @@ void join_at(size_t depth, FrameCutter& cutter, std::vector<UsedSite>& sites) {
 
 std::vector<CallSite> top_sites(const StackTable& table, std::vector<UsedSite> sites) {
   std::vector<CallSite> top;
-  FrameCutter cutter(table);
+  FrameCutter cutter(table, sites);
   for (const size_t depth :
-       std::initializer_list<size_t>{kEveryFrame, kDeepestStack, 24, 12, 8, 6, 4, 2, 1, 0}) {
+       std::initializer_list<size_t>{kEveryFrame, kDeepestStack, 12, 8, 6, 4, 3, 2, 1, 0}) {
     std::erase_if(sites, [](const UsedSite& each) {
       return each.usage.calls == 0 && each.usage.live_bytes == 0;
     });
