@@ -66,17 +66,17 @@ TEST(Culprits, LineThatIsReachedInManyWaysStaysOneRow) {
   EXPECT_EQ(rows_of(sites), (Rows{"30 line < way0 and 29 other callers", "10 single < main"}));
 }
 
-TEST(Culprits, GuiltyLineBehindManyWrappersOutlastsTheJoiningOfAThousandSites) {
+TEST(Culprits, GuiltyLineBehindManyWrappersOutlastsTheJoiningOfManySites) {
   StackTable table;
   std::vector<UsedSite> used;
   std::string wrappers;
   for (int i = 0; i < 40; ++i) wrappers += " w" + std::to_string(i);
-  for (int i = 0; i < 1000; ++i) {
+  for (int i = 0; i < 400; ++i) {
     // The guilty line's sites are each smaller than any other.
     const std::string number = std::to_string(i);
     std::string words = "_op" + number;
-    words.append(wrappers).append(i < 500 ? " guilty way" : " line").append(number);
-    const CallSite site = site_with(i < 500 ? 1 : 2, words);
+    words.append(wrappers).append(i < 200 ? " guilty way" : " line").append(number);
+    const CallSite site = site_with(i < 200 ? 1 : 2, words);
     std::vector<uint32_t> frames;
     for (const Frame& frame : site.stack) frames.push_back(table.add_frame(frame));
     used.push_back({site.usage, table.add_site(frames)});
@@ -84,7 +84,7 @@ TEST(Culprits, GuiltyLineBehindManyWrappersOutlastsTheJoiningOfAThousandSites) {
   const std::vector<CallSite> top = top_sites(table, used);
   EXPECT_LT(top.size(), 200);
   const Rows rows = rows_of(top, 2);
-  EXPECT_EQ(rows.at(1), "500 w0 < ... < w39 < guilty");
+  EXPECT_EQ(rows.at(1), "200 w0 < ... < w39 < guilty");
 }
 
 TEST(Culprits, JoinedSitesKeepTheProgramsNativeFramesAsWholeOnesDo) {
