@@ -201,10 +201,7 @@ Findings examine(Source& source, const std::optional<Window>& window,
 }
 
 Report report_with_sites(Findings findings, const Source& source) {
-  for (uint32_t site = 0; site < findings.usages.size(); ++site) {
-    if (findings.usages[site].calls > 0)
-      findings.report.sites.push_back({findings.usages[site], source.sites[site]});
-  }
+  findings.report.sites = source.sites.with_usage(findings.usages);
   return std::move(findings.report);
 }
 
