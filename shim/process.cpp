@@ -5,9 +5,11 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "core/os/identity.h"
 #include "core/os/output.h"
 #include "core/os/profiler.h"
 #include "core/report/destination.h"
+#include "core/report/frameworks.h"
 #include "core/settings/parser.h"
 #include "shim/libcuda.h"
 
@@ -41,6 +43,8 @@ void read_settings() {
   const std::lock_guard lock(start_mutex);
   if (settings != nullptr) return;
   thread_end_key();
+  note_rank();
+  note_framework_settings();
   const ParsedSettings parsed = parse_settings(environ);
   for (const std::string& warning : parsed.warnings) warn(warning);
   if (!parsed.errors.empty()) refuse(parsed.refusal());
@@ -89,6 +93,7 @@ bool start_if_driver_is_ready() {
 [[gnu::destructor]] void at_exit() {
   Process* process = active_process;
   if (process == nullptr) return;
+  note_rank();
   try {
     process->publisher.finish();
   } catch (const std::exception&) {

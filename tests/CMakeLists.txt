@@ -14,24 +14,24 @@ target_link_libraries(scenarios PRIVATE test_support analysis)
 add_dependencies(scenarios gpumem_library sim sim_old c10_cuda stand_in_cudart)
 
 file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp)
+if(GPUMEM_SANITIZE STREQUAL thread)
+  list(FILTER sources INCLUDE REGEX "/(pool_contract_test|recorder_test|rig)\\.cpp$")  # Those with threads.
+endif()
 add_executable(unit ${sources} backend/page_pool.cpp)
 target_link_libraries(unit PRIVATE test_support analysis pools)
 add_dependencies(unit sim)
 
 if(GPUMEM_SANITIZE)
-  # UBSan is for the library. In the scenarios' own code it would slow each fork and leak check.
-  target_compile_options(scenarios PRIVATE -fno-sanitize=undefined)
-  # Each build runs the defaults, and each other backend in one of the opt-in free modes. Sync takes
-  # the same way through gpumem as Auto.
+  # UBSan is for the library. In the tests' own code it would slow the build, each fork and leak check.
+  foreach(target scenarios unit test_support)
+    target_compile_options(${target} PRIVATE -fno-sanitize=undefined)
+  endforeach()
+  # These measure memory on one thread, in many processes each.
   if(GPUMEM_SANITIZE STREQUAL thread)
-    set(left_out NoPool OldDriver *Sync *CacheDeferred *CacheEvent ArenaAuto ArenaDeferred
-                 DriverPoolAuto DriverPoolEvent)
+    set(filter --gtest_filter=-MemoryBounds*:LiveBlocks*:EarnedCache*:FrameworkPool*:EventReuse*)
   else()
-    set(left_out NoPool *Sync *CacheDeferred *CacheEvent ArenaAuto ArenaEvent
-                 DriverPoolAuto DriverPoolDeferred)
+    set(filter --gtest_filter=-*/Pinned:MemoryBounds.LiveBlocks*)
   endif()
-  list(JOIN left_out :*/ left_out)
-  set(filter --gtest_filter=-*/${left_out})
 endif()
 
 set(preload LD_PRELOAD=$<TARGET_FILE:gpumem_library>)

@@ -14,6 +14,7 @@ struct Span {
   Address start = 0;
   Address end = 0;
   size_t size() const { return end - start; }
+  bool overlaps(Span other) const { return start < other.end && other.start < end; }
 };
 
 // Neighbours are found by their edges, not by links, so a range can move from one set to another

@@ -19,6 +19,12 @@ constexpr int kCupyFramesWithPool = 11;
 
 constinit std::atomic<bool> seen_framework_pool{false};
 
+// PyTorch reads the variable only once too.
+bool torch_has_pool() {
+  static const bool has_pool = std::getenv("PYTORCH_NO_CUDA_MEMORY_CACHING") == nullptr;
+  return has_pool;
+}
+
 struct CallerSearch {
   const char* gpumem = module_at(reinterpret_cast<void*>(&caller_is_framework_pool)).name;
   int frames = 0;
@@ -33,8 +39,7 @@ struct CallerSearch {
     };
     if (is("/cupy/cuda/memory.")) ++cupy_frames;
     is_pool = cupy_frames >= kCupyFramesWithPool || is("/cupy/cuda/pinned_memory.") ||
-              is("/libtorch_cuda.so") ||
-              (is("/libc10_cuda.so") && std::getenv("PYTORCH_NO_CUDA_MEMORY_CACHING") == nullptr);
+              is("/libtorch_cuda.so") || (is("/libc10_cuda.so") && torch_has_pool());
     // The interpreter, which may be the program itself, comes between the module's frames.
     const bool in_cupy =
         is("/cupy_backends/") ||

@@ -1,4 +1,4 @@
-// Memory that the program maps itself. gpumem pools none of it.
+// Memory that the program maps itself. gpumem pools none of it, and only counts it.
 #pragma once
 
 #include <map>
@@ -8,8 +8,8 @@
 
 namespace gpumem {
 
-// Device memory counts towards GPUMEM_LIMIT and the peak until it is both released and unmapped.
-// mutex_ guards the two maps.
+// Such memory is live until its handle is released, as often as it was obtained, and its last
+// mapping is gone. mutex_ guards the two maps.
 class MappingCalls : Parts {
  public:
   using Handle = CUmemGenericAllocationHandle;
@@ -18,16 +18,22 @@ class MappingCalls : Parts {
 
   CUresult create(Forward forward, Handle* handle, size_t bytes,
                   const CUmemAllocationProp* properties);
+  CUresult retain(Forward forward, Handle* handle, void* pointer);
   CUresult release(Forward forward, Handle handle);
   CUresult map(Forward forward, CUdeviceptr address, size_t bytes, size_t offset, Handle handle);
   CUresult unmap(Forward forward, CUdeviceptr address, size_t bytes);
 
  private:
-  using Quota = std::shared_ptr<Device>;  // The last owner returns the bytes.
+  class Counted;  // It counts as live for as long as it exists. Never destroyed under mutex_.
+  struct Mapping {
+    size_t bytes;
+    std::shared_ptr<Counted> memory;
+  };
 
+  std::atomic<uint64_t> created_{0};
   Mutex<Rank::kLeaf> mutex_;
-  std::map<Handle, Quota> by_handle_ GUARDED_BY(mutex_);
-  std::map<CUdeviceptr, Quota> by_address_ GUARDED_BY(mutex_);
+  std::multimap<Handle, std::shared_ptr<Counted>> by_handle_ GUARDED_BY(mutex_);
+  std::map<CUdeviceptr, Mapping> by_address_ GUARDED_BY(mutex_);
 };
 
 }  // namespace gpumem

@@ -145,12 +145,6 @@ CUresult PointerCalls::export_for_rdma(Forward forward, void* /*handle*/, CUdevi
   return rescue.retry(forward);
 }
 
-CUresult PointerCalls::retain_handle(Forward forward, CUmemGenericAllocationHandle* /*handle*/,
-                                     void* pointer) {
-  if (registry.arena_holding(to_address(pointer)) != nullptr) return CUDA_ERROR_INVALID_VALUE;
-  return forward();
-}
-
 CUresult PointerCalls::ask_about_pinned(Query query, CUdeviceptr address) {
   // The driver would answer for the mapping that an arena's block is in.
   const bool refused = registry.arena_holding(address) != nullptr ||

@@ -19,7 +19,6 @@ struct PointerCalls : Parts {
   CUresult export_for_rdma(Forward forward, void* handle, CUdeviceptr address);
 
   // Libraries call this to learn whether the program mapped the memory itself.
-  CUresult retain_handle(Forward forward, CUmemGenericAllocationHandle* handle, void* pointer);
 
   // For questions that only live pinned memory has an answer to.
   CUresult ask_about_pinned(Query query, CUdeviceptr address);

@@ -53,6 +53,7 @@ CUresult PoolCalls::set_attribute(Forward forward, CUmemoryPool pool, CUmemPool_
       if (*static_cast<const int*>(value) == 0) {
         ordering.off_fast_path = true;
         state.reuse_restricted = true;
+        arena->trim_to(0);
       }
       break;
     default: break;
@@ -114,11 +115,7 @@ CUresult PoolCalls::create(Forward forward, CUmemoryPool* pool, const CUmemPoolP
 
 CUresult PoolCalls::choose(Forward forward, CUdevice ordinal) {
   GPUMEM_TRY(forward());
-  Device* device = registry.device(ordinal);
-  CUmemoryPool current = nullptr;
-  if (device == nullptr || driver.cuDeviceGetMemPool(&current, ordinal) != CUDA_SUCCESS)
-    return CUDA_SUCCESS;
-  device->note_current_pool(current);
+  if (Device* device = registry.device(ordinal)) device->look_up_current_pool();
   return CUDA_SUCCESS;
 }
 

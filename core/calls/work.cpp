@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <span>
 
 #include "core/base/system_calls.h"
 #include "core/os/output.h"
@@ -22,6 +23,18 @@ CUresult WorkCalls::launch(Forward forward) {
     LaunchGate::leave(*flag);
     return result;
   });
+}
+
+CUresult WorkCalls::launch_with_attributes(Forward forward, const CUlaunchConfig* config) {
+  if (config == nullptr || config->attrs == nullptr) return launch(forward);
+  for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
+    // For good, since a graph may record it too, if this launch is captured.
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT)
+      registry.events.share(attribute.value.programmaticEvent.event);
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT)
+      registry.events.share(attribute.value.launchCompletionEvent.event);
+  }
+  return launch(forward);
 }
 
 CUresult WorkCalls::make_context_wait(Forward forward, CUevent event) {

@@ -24,6 +24,9 @@ struct WorkCalls : Parts {
     return launch(forward);
   }
 
+  // Two of the attributes record an event.
+  CUresult launch_with_attributes(Forward forward, const CUlaunchConfig* config);
+
   // gpumem does not know which events a graph records, so it assumes any, once one might record
   // some.
   CUresult launch_graph(Forward forward) {

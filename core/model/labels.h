@@ -7,7 +7,7 @@
 
 namespace gpumem {
 
-// The program's calls. Those up to kCaptured allocate. Their numbers are in traces.
+// The program's calls. Their numbers are in traces.
 enum class Call : uint8_t {
   kMalloc,
   kMallocPitch,
@@ -19,7 +19,11 @@ enum class Call : uint8_t {
   kFree,
   kFreeAsync,
   kFreeHost,
+  kMemCreate,
+  kMemRelease,  // The last release or unmapping of such memory.
 };
+
+constexpr bool allocates(Call call) { return call <= Call::kCaptured || call == Call::kMemCreate; }
 
 struct Label {
   std::string_view key;  // In JSON.
@@ -37,6 +41,8 @@ inline constexpr std::array kCallLabels{
     Label{"free", "cudaFree"},
     Label{"free_async", "cudaFreeAsync"},
     Label{"free_host", "cudaFreeHost"},
+    Label{"mem_create", "cuMemCreate"},
+    Label{"mem_release", "cuMemRelease"},
 };
 
 // Why a cudaFree ran as it did.

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <charconv>
 #include <climits>
 #include <cstdio>
@@ -39,15 +40,9 @@ bool has_gpumem(pid_t pid) {
   return read_of_process(pid, "maps").find("/libgpumem.so") != std::string::npos;
 }
 
-}  // namespace
+constinit std::atomic<int> noted_rank{-1};
 
-std::string host_name() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
-std::optional<int> process_rank() {
+std::optional<int> rank_in_environment() {
   // Innermost launcher first: torchrun and mpirun often run inside one Slurm task.
   for (const char* variable : {"RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
                                "MV2_COMM_WORLD_RANK", "SLURM_PROCID"}) {
@@ -58,6 +53,21 @@ std::optional<int> process_rank() {
     if (error == std::errc() && *end == '\0' && rank >= 0) return rank;
   }
   return std::nullopt;
+}
+
+}  // namespace
+
+std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+void note_rank() { noted_rank = rank_in_environment().value_or(-1); }
+
+std::optional<int> process_rank() {
+  const int rank = noted_rank;
+  return rank < 0 ? std::nullopt : std::optional(rank);
 }
 
 ProcessState state_of_process(pid_t pid) {

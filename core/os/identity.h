@@ -12,7 +12,9 @@ namespace gpumem {
 
 std::string host_name();
 
-// As mpirun, srun or torchrun gave it.
+// As mpirun, srun or torchrun gave it, when it was last noted. Only the program's threads may note
+// it: reading the environment beside a setenv() can crash.
+void note_rank();
 std::optional<int> process_rank();
 
 enum class ProcessState { kRunning, kStopped, kGone };  // A zombie is gone.

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <atomic>
 #include <cerrno>
 #include <list>
 #include <memory>
@@ -16,6 +17,7 @@
 
 #include "core/base/system_calls.h"
 #include "core/os/identity.h"
+#include "core/os/thread.h"
 
 namespace gpumem {
 namespace {
@@ -23,6 +25,7 @@ namespace {
 constexpr Duration kTimeToAnswer = std::chrono::milliseconds(250);
 constexpr Duration kTimeToRelease = std::chrono::seconds(3);
 
+constexpr int kMostSenders = 4;
 constexpr size_t kLongestMessage = 32 * 1024;
 
 std::string folder_path() { return fmt::format("/tmp/gpumem-{}", geteuid()); }
@@ -124,6 +127,20 @@ void send_text(int connection, const std::string& text) {
   }
 }
 
+void send_report(const std::shared_ptr<Connection>& connection,
+                 const std::function<std::string()>& report) {
+  static constinit std::atomic<int> senders{0};
+  const auto send_it = [=] {
+    try {
+      send_text(connection->get(), report());
+    } catch (const std::bad_alloc&) {
+      shutdown(connection->get(), SHUT_RDWR);
+    }
+    --senders;
+  };
+  if (++senders > kMostSenders || !start_quiet_thread("gpumem-top", "", send_it)) --senders;
+}
+
 }  // namespace
 
 std::vector<std::string> ask_for_reports(Duration patience) {
@@ -189,20 +206,20 @@ void NeighbourListener::open() {
 
 void NeighbourListener::serve(Duration timeout,
                               FunctionRef<uint64_t(const NeighbourRequest&)> answer,
-                              FunctionRef<std::string()> report) const {
+                              const std::function<std::string()>& report) const {
   pollfd listening{socket_ ? socket_->get() : -1, POLLIN, 0};
   if (poll(&listening, 1, milliseconds_until(now() + timeout)) <= 0 || socket_->get() < 0) return;
-  const Connection connection(
+  const auto connection = std::make_shared<Connection>(
       accept4(listening.fd, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-  if (connection.get() < 0)
+  if (connection->get() < 0)
     return std::this_thread::sleep_for(std::min(timeout, kTimeToAnswer));  // Out of descriptors.
-  pollfd request{connection.get(), POLLIN, 0};
+  pollfd request{connection->get(), POLLIN, 0};
   NeighbourRequest asked;
   // The other side may have given up and hung up, as it has if this process was stopped.
   if (poll(&request, 1, milliseconds_until(now() + kTimeToAnswer)) == 1 &&
       request.revents == POLLIN &&
       recv(request.fd, &asked, sizeof asked, 0) >= ssize_t{sizeof asked.card}) {
-    if (asked.kind == NeighbourRequest::Kind::kReport) return send_text(connection.get(), report());
+    if (asked.kind == NeighbourRequest::Kind::kReport) return send_report(connection, report);
     if (asked.kind > NeighbourRequest::Kind::kReport) return;  // From a later release.
     const uint64_t bytes = answer(asked);
     send(request.fd, &bytes, sizeof bytes, MSG_NOSIGNAL);

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -42,9 +43,10 @@ class NeighbourListener {
  public:
   void open();
 
-  // Returns after `timeout`, or sooner with a request served.
+  // Returns after `timeout`, or sooner with a request served. A report can take long, so it is made
+  // and sent on a thread of its own.
   void serve(Duration timeout, FunctionRef<uint64_t(const NeighbourRequest&)> answer,
-             FunctionRef<std::string()> report) const;
+             const std::function<std::string()>& report) const;
 
   void remove_name() const;
   void close_in_child() const;  // Async-signal-safe.

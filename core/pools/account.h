@@ -95,7 +95,6 @@ class Account {
   std::atomic<size_t> peak_held{0};
   std::atomic<int> evictions{0};    // Under way: no longer cached, and not yet free.
   std::atomic<size_t> waste{0};     // In live blocks, beyond what the driver would have taken.
-  std::atomic<size_t> mapped{0};    // What the program has made with cuMemCreate.
   Relaxed<size_t> taken_by_others;  // Of the card, when that was last looked at.
 
  private:

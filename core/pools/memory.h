@@ -26,12 +26,12 @@ struct Memory : Account {
 
   // The idle bytes that must go before `growth` more are taken from the driver; or, if none must,
   // how many more could be taken after those.
-  size_t in_the_way_of(size_t growth) { return excess(held + mapped + growth, most_held(growth)); }
-  size_t room_beyond(size_t growth) { return excess(most_held(growth), held + mapped + growth); }
+  size_t in_the_way_of(size_t growth) { return excess(held + growth, most_held(growth)); }
+  size_t room_beyond(size_t growth) { return excess(most_held(growth), held + growth); }
 
   // The idle bytes that must go now, with `coming` more about to be idle.
   size_t over_bound(size_t coming = 0) {
-    if (held <= idle_bound() && held + mapped <= most_held_for(peak_needed_)) return 0;
+    if (held <= idle_bound() && held <= most_held_for(peak_needed_)) return 0;
     const size_t idle = idle_bytes() + coming;
     return std::max(excess(idle, idle_bound()),
                     bounds.like_plain ? std::min(idle, in_the_way_of(0)) : 0);
@@ -66,7 +66,7 @@ struct Memory : Account {
  private:
   size_t most_held(size_t growth) {
     if (!bounds.like_plain && !limit) return SIZE_MAX;
-    const size_t needed = excess(held + mapped, idle_bytes() + waste);
+    const size_t needed = excess(held, idle_bytes() + waste);
     raise_to(peak_needed_, std::max(needed, usage.peak()));  // Not with a growth that may fail.
     return excess(most_held_for(std::max<size_t>(peak_needed_, needed + growth)),
                   sum(&Pool::padding_bytes));

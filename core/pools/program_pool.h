@@ -11,9 +11,9 @@ namespace gpumem {
 // itself, but for `usage`, which belongs to the account's usage counter.
 struct ProgramPool {
   // The part of its `idle` bytes that the program has not asked it to keep. A bound that the user
-  // gave outranks the program's wish.
+  // gave outranks the program's wish, and bytes that cannot be reused are of no use to it.
   size_t beyond_threshold(const Account& account, size_t idle, size_t held) const {
-    if (account.bounds.max_cached || account.limit) return idle;
+    if (account.bounds.max_cached || account.limit || reuse_restricted) return idle;
     return std::min(idle, excess(held, threshold));
   }
 

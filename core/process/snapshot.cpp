@@ -50,7 +50,7 @@ MemoryReport read_account(Account& account, const StreamCounts& streams = {}) {
     const auto call = static_cast<Call>(i);
     const uint64_t count = counters.calls[i].get() + streams.of(call);
     memory.calls[std::string(kCallLabels[i].key)] = count;
-    (call <= Call::kCaptured ? memory.allocations : memory.frees) += count;
+    (allocates(call) ? memory.allocations : memory.frees) += count;
   }
 #define GPUMEM_READ(name) memory.name = counters.name.get();
   GPUMEM_COUNTERS(GPUMEM_READ)
@@ -110,7 +110,7 @@ Report take_snapshot(const Settings& settings, Registry& registry, Recorder* rec
     report.settings[std::string(option.variable)] = option.show(settings);
   }
   for (Device& device : registry.devices()) {
-    if (!device.has_had_context) continue;  // Only asked about.
+    if (!device.has_had_context && device.peak_held == 0) continue;  // Only asked about.
     report.devices.push_back(read_device(device, recorder));
   }
   std::sort(report.devices.begin(), report.devices.end(),

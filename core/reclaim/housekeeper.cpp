@@ -60,7 +60,7 @@ void Housekeeper::answer_for(Duration timeout) {
     }
     return bytes;
   };
-  listener_.serve(timeout, give, [&] {
+  listener_.serve(timeout, give, [this] {
     const Gate::Pass working(working_);
     return working ? report_() : "";
   });

@@ -108,14 +108,17 @@ void Reclaimer::after_wait(Device& device) {
   if (!any_holds || held <= std::min(device.idle_bound(), Memory::kPeakAllowance) ||
       now().time_since_epoch().count() < device.next_trim)
     return;
-  const Goal to_bound{Goal::Amount::kOverBound};
+  const bool is_over = device.over_bound() > 0;
+  if (!is_over && (!device.bounds.like_plain || device.unearned_bytes() <= Memory::kUnearned))
+    return;
   bool any_can_give = false;
   for (Pool* pool : device.pools) {
-    any_can_give |= pool->context == nullptr && bytes_wanted(to_bound, device, *pool) > 0 &&
-                    pool->spare_bytes() > 0;
+    any_can_give = any_can_give || (pool->context == nullptr &&
+                                    (is_over ? pool->idle_bytes() : pool->unearned_bytes()) > 0 &&
+                                    pool->spare_bytes() > 0);
   }
   if (!any_can_give) return;
-  reclaim(device, to_bound, Effort::kQuick);
+  reclaim(device, {Goal::Amount::kOverBound}, Effort::kQuick);
   // A wait for one stream may be followed at once by the wait that the bytes need.
   if (device.held >= held && !device.bounds.like_plain) {
     device.next_trim = (now() + kRestAfterFutileTrim).time_since_epoch().count();

@@ -33,7 +33,10 @@ Arena* Device::current_arena() const {
   return nullptr;
 }
 
-void Device::note_current_pool(CUmemoryPool pool) {
+void Device::look_up_current_pool() {
+  const Lock lock(choosing_);
+  CUmemoryPool pool = nullptr;
+  if (driver.cuDeviceGetMemPool(&pool, properties.ordinal) != CUDA_SUCCESS) return;
   const Arena* current = arena_for(pool);
   for (Arena& each : arenas) each.program_pool.is_current = &each == current;
 }

@@ -53,7 +53,7 @@ class Device : public Memory {
   // pool is left to the driver.
   Arena* arena_for(CUmemoryPool pool);
   Arena* current_arena() const;
-  void note_current_pool(CUmemoryPool pool);
+  void look_up_current_pool();
 
   // The pools that the program has made on this device. `served`: by an arena of its own.
   bool has_own_pool(CUmemoryPool pool);
@@ -80,6 +80,8 @@ class Device : public Memory {
 
  private:
   const SkippedWaits& skipped_waits_;
+  Mutex<Rank::kDevices>
+      choosing_;  // So that an older answer of the driver's cannot replace a newer.
   Mutex<Rank::kStreams> mutex_;
   std::set<CUmemoryPool> own_pools_ GUARDED_BY(mutex_);
 };

@@ -63,6 +63,7 @@ class Registry {
     return last_thread_stream.context == context ? last_thread_stream.stream : nullptr;
   }
   Stream* known_stream(CUstream stream) {
+    if (!events.is_started()) return nullptr;  // No stream has allocated or freed.
     return is_default_stream(stream) ? cached_stream(stream) : streams.find(stream);
   }
 

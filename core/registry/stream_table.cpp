@@ -51,7 +51,7 @@ Stream& StreamTable::find_or_open(CUstream stream, Context& context) {
   if (stream == CU_STREAM_PER_THREAD) {
     Stream*& known = by_thread_[std::this_thread::get_id()][&context];
     if (known == nullptr) known = &open(context);
-    if (thread_ends_come_late_) context.device.arena.heap_of(*known).fence_first_frees();
+    if (thread_ends_come_late_) known->expect_unfenced_end();
     known->thread_stream_id = own_stream_id(context);
     last_thread_stream = {&context, known};
     return *known;

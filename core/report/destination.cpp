@@ -26,9 +26,15 @@ std::string tagged(std::string path, const std::string& tag) {
   return path.insert(has_extension ? dot : path.size(), "." + tag);
 }
 
+// Read once, on a thread of the program's.
+const char* run_folder() {
+  static const char* const folder = std::getenv(kRunFolderVariable);
+  return folder;
+}
+
 Duration start_of_run() {
   struct stat status {};
-  const char* folder = std::getenv(kRunFolderVariable);
+  const char* folder = run_folder();
   if (folder != nullptr && stat((std::string(folder) + "/" + kRunMarker).c_str(), &status) == 0)
     return duration_of(status.st_mtim);
   const std::optional<Duration> age = age_of_preloaded_ancestors();
@@ -77,7 +83,10 @@ class FolderLock {
 
 }  // namespace
 
-void note_start_of_run() { loaded_at = time_of_day(); }
+void note_start_of_run() {
+  loaded_at = time_of_day();
+  run_folder();
+}
 
 int open_unshared(std::string& path) {
   if (is_stream_path(path)) return open_for_writing(path, O_APPEND);

@@ -1,5 +1,7 @@
 // A `ulimit -v` that suits plain CUDA is enough. The real driver's own needs vary, so these run on
 // the simulated one, and tests/gpu/conformance has a case for a GPU.
+// A sanitizer needs addresses of its own at any time.
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 #include <sys/resource.h>
 
 #include "tests/scenarios/footprint.h"
@@ -90,3 +92,4 @@ TEST(Addresses, AreReservedAsTheyAreNeeded) {
 
 }  // namespace
 }  // namespace gpumem::test
+#endif

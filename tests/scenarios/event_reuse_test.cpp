@@ -154,6 +154,33 @@ TEST(EventReuse, OutlastsTheLaunchOfAGraphUnlessAGraphMayRecordEvents) {
   }
 }
 
+// The simulated driver lacks this launch, so only gpumem sees it.
+TEST(EventReuse, ForgetsAnEventThatALaunchRecords) {
+  NEEDS_SIMULATOR();
+  for (const auto id :
+       {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT, CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT}) {
+    scenario({}, [&] {
+      CUstream user = new_stream();
+      CUstream next = new_stream();
+      CUevent event = new_event(CU_EVENT_DISABLE_TIMING);
+      keep_busy(user);
+      const CUdeviceptr block = async_block(64 * kMiB, user);
+      OK(cu.MemFreeAsync(block, user));
+      OK(cu.EventRecord(event, user));
+      CUlaunchAttribute attribute{};
+      attribute.id = id;
+      attribute.value.programmaticEvent.event = attribute.value.launchCompletionEvent.event = event;
+      CUlaunchConfig config{};
+      config.attrs = &attribute;
+      config.numAttrs = 1;
+      reinterpret_cast<PFN_cuLaunchKernelEx_v11060>(cu.find("cuLaunchKernelEx", 11060))(
+          &config, nullptr, nullptr, nullptr);
+      OK(cu.StreamWaitEvent(next, event, 0));
+      REQUIRE(async_block(64 * kMiB, next) != block);
+    });
+  }
+}
+
 TEST(EventReuse, StreamThatIsPolledToItsEndLeavesItsMemoryToOthers) {
   scenario({}, [] {
     Meter meter(cu);
@@ -395,6 +422,30 @@ TEST(MovedChunks, GoBackAlthoughTheStreamThatAskedNeverFrees) {
     for (const CUdeviceptr block : blocks) OK(cu.MemFreeAsync(block, user));
     OK(cu.StreamSynchronize(user));
     REQUIRE_AT_MOST(meter.card(), kAllowance);
+  });
+}
+
+// The stream has so many fences outstanding that its last is moved behind later work.
+TEST(MovedChunks, GoBackAlthoughTheirNewAddressesAreFreeFirst) {
+  NEEDS_SIMULATOR();
+  scenario({"GPUMEM_IDLE_RELEASE=50ms"}, [] {
+    Meter meter(cu);
+    CUstream maker = new_stream();
+    CUstream user = new_stream();
+    std::vector<CUdeviceptr> blocks(48);
+    for (CUdeviceptr& block : blocks) fill(block = async_block(64 * kMiB, maker), kKiB, 1, maker);
+    for (size_t i = 0; i < blocks.size(); i += 2)
+      OK(cu.MemFreeAsync(std::exchange(blocks[i], 0), maker));
+    blocks.push_back(async_block(24 * 64 * kMiB, maker));
+    link_by(new_event(), maker, user);
+    for (const CUdeviceptr block : blocks) OK(cu.MemFreeAsync(block, user));
+    sim->hold(maker);
+    OK(cu.StreamDestroy(maker));
+    OK(cu.StreamSynchronize(user));
+    OK(cu.MemPoolTrimTo(default_pool(), 0));
+    sim->release();
+    OK(cu.CtxSynchronize());
+    REQUIRE(eventually([&] { return meter.card() == 0; }));
   });
 }
 

@@ -143,6 +143,36 @@ TEST(OwnPools, IdleBytesOfOneServeAnotherOnAFullCard) {
   });
 }
 
+TEST(OwnPools, OneWhoseReuseIsRestrictedKeepsNothingBesideTheDriversPool) {
+  scenario({}, [] {
+    Meter meter(cu);
+    CUmemoryPool pool = pool_that_keeps(UINT64_MAX);
+    request_from(pool, 512 * kMiB);
+    cuuint64_t off = 0;
+    OK(cu.MemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC, &off));
+    request_from(pool, 512 * kMiB);
+    REQUIRE_AT_MOST(meter.card(), 512 * kMiB + kAllowance);
+  });
+}
+
+TEST(OwnPools, ChoiceHoldsWhileAnotherThreadDestroysPools) {
+  NEEDS_SIMULATOR();
+  scenario({}, [] {
+    const std::array pools{new_pool(), new_pool()};
+    OK(cu.DeviceSetMemPool(0, pools[1]));
+    std::thread other = start_thread([] {
+      for (int round = 0; round < 300; ++round) OK(cu.MemPoolDestroy(new_pool()));
+    });
+    for (int round = 0; round < 300; ++round) {
+      OK(cu.DeviceSetMemPool(0, pools[round % 2]));
+      const CUdeviceptr block = async_block(kKiB, nullptr);
+      REQUIRE(pool_of_block(block) == pools[round % 2]);
+      OK(cu.MemFreeAsync(block, nullptr));
+    }
+    other.join();
+  });
+}
+
 TEST(OwnPools, ThoseThatAnArenaCannotStandInForStayWithTheDriver) {
   const Outcome outcome = scenario({}, [] {
     for (const bool can_be_exported : {false, true}) {

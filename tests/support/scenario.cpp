@@ -3,6 +3,7 @@
 #include <array>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "tools/sim/kernel_arguments.h"
 
@@ -44,6 +45,15 @@ std::vector<Configuration> configurations() {
     }
   }
   if (!on_gpu()) all.push_back({"OldDriver", {"SCENARIO_DRIVER=old"}});
+  // A sanitizer runs the defaults, and each other backend in one of the opt-in free modes.
+  std::set<std::string> only;
+#ifdef __SANITIZE_THREAD__
+  only = {"BlockCacheAuto", "ArenaEvent", "DriverPoolDeferred"};
+#elif defined(__SANITIZE_ADDRESS__)
+  only = {"BlockCacheAuto", "ArenaDeferred", "DriverPoolEvent", "OldDriver"};
+#endif
+  std::erase_if(
+      all, [&](const Configuration& each) { return !only.empty() && !only.contains(each.name); });
   return all;
 }
 

@@ -129,7 +129,7 @@ class TraceReader : public Source {
   // Each of these two returns whether it knows the record.
   bool read_event(Record kind) {
     last_.kind = kind;
-    const uint64_t call = number(version_ == 1 ? kCallLabels.size() - 1 : UINT8_MAX);
+    const uint64_t call = number(version_ == 1 ? static_cast<uint8_t>(Call::kFreeHost) : UINT8_MAX);
     last_.call = static_cast<Call>(call);
     last_.nanoseconds += number(INT64_MAX - last_.nanoseconds);
     if (last_.nanoseconds < std::exchange(latest_, last_.nanoseconds)) reject("its time goes back");

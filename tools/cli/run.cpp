@@ -28,6 +28,7 @@ void report_last_state(Report report) {
   for (const auto& [variable, value] : report.settings)
     entries.emplace_back(variable).append("=").append(value);
   const Settings settings = parse_settings(pointers_to(entries).data()).settings;
+  note_rank();
   report.resolve_sites();
   report.notes.emplace_back(
       "The process ended without a report. This is its last state, up to 0.25 s old.");

@@ -295,7 +295,10 @@ void Arena::unmap_shared(size_t wanted, Stamp until, Chunks::Fit fit) {
   shared_.join(until);
   for (Block* range : shared_.list(chunks_.granule(), until)) {
     const Span whole = chunks_.chunks_within({range->address, range->end()}, wanted, fit);
-    if (whole.size() == 0 || chunks_.unmap(whole) != CUDA_SUCCESS) continue;
+    const auto is_there = [&](const Moved& moved) { return moved.now_at.overlaps(whole); };
+    if (whole.size() == 0 || std::any_of(moved_.begin(), moved_.end(), is_there) ||
+        chunks_.unmap(whole) != CUDA_SUCCESS)
+      continue;
     shared_.cut(range, whole);
     wanted = excess(wanted, whole.size());
   }

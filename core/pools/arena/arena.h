@@ -114,11 +114,13 @@ class Arena final : public Pool {
   Chunks chunks_ GUARDED_BY(mutex_);
   FreeRanges shared_ GUARDED_BY(mutex_);
 
-  // Where moved chunks were. Work may use them there until `user`, if any, has retired the stamp.
+  // Work may use moved chunks where they were until `user`, if any, has retired the stamp. Until
+  // then they are not unmapped where they are now, as that would free nothing.
   struct Moved {
-    Span span;
+    Span span;  // Empty if this only follows chunks that have moved once more.
     StreamHeap* user;
     Stamp stamp;
+    Span now_at{};
   };
   std::vector<Moved> moved_ GUARDED_BY(mutex_);
 

@@ -133,7 +133,7 @@ bool Arena::move_free_chunks(StreamHeap& stream, Span room, size_t size) {
       for (Block* range :
            ranges.list(chunks_.granule(), user != nullptr ? user->fenced() : kEndOfTime)) {
         if (filled >= room.end) return;
-        if (range->address < spared.end && range->end() > spared.start) continue;
+        if (spared.overlaps({range->address, range->end()})) continue;
         const Span chunks =
             chunks_.chunks_within({range->address, range->end()}, room.end - filled);
         if (chunks.size() == 0) continue;
@@ -147,8 +147,12 @@ bool Arena::move_free_chunks(StreamHeap& stream, Span room, size_t size) {
   for (const Moved& chunks : movable) {
     Span now_at = chunks.span;
     if (chunks_.move(chunks.span, next) == CUDA_SUCCESS) {
-      moved_.push_back(chunks);
       now_at = {next, next + now_at.size()};
+      for (size_t i = moved_.size(); i-- > 0;) {
+        if (moved_[i].now_at.overlaps(chunks.span))
+          moved_.push_back({{}, moved_[i].user, moved_[i].stamp, now_at});
+      }
+      moved_.push_back({chunks.span, chunks.user, chunks.stamp, now_at});
       next = now_at.end;
     }
     stream.with_ranges([&](FreeRanges& own) { own.insert(now_at, chunks.stamp); });
@@ -165,7 +169,8 @@ void Arena::vacate_moved() {
       return moved.user != nullptr && moved.user->retired() < moved.stamp;
     };
     if (in_use()) moved.user->poll();
-    return !in_use() && moved.stamp <= completed && chunks_.vacate(moved.span) == CUDA_SUCCESS;
+    return !in_use() && moved.stamp <= completed &&
+           (moved.span.size() == 0 || chunks_.vacate(moved.span) == CUDA_SUCCESS);
   });
 }
 

@@ -25,7 +25,7 @@ class EventChains {
   CUresult wait(CUevent event, Forward forward, FunctionRef<void(const Points&)> use);
 
   void destroy(CUevent event);
-  void share(CUevent event);  // Another process may record it from now on.
+  void share(CUevent event);  // It may be recorded unseen from now on.
   void forget_all();          // Any event may have been recorded or destroyed.
 
   void note_event_in_graph() { graphs_record_ = true; }

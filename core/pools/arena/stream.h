@@ -32,6 +32,13 @@ class alignas(64) Stream : public StreamFences {
   void add_heap(StreamHeap& heap) {
     heaps.emplace_front(&heap);
     last_used_ = &heap;
+    if (may_end_unfenced_) heap.fence_first_frees();
+  }
+
+  // It may end with no call in which to record a fence.
+  void expect_unfenced_end() {
+    may_end_unfenced_ = true;
+    for (StreamHeap* heap : heaps) heap->fence_first_frees();
   }
 
   // Blocks outside its heaps may be pending on its last fence. Until that completes, no later
@@ -57,6 +64,7 @@ class alignas(64) Stream : public StreamFences {
 
  private:
   std::atomic<StreamHeap*> last_used_{nullptr};
+  std::atomic<bool> may_end_unfenced_{false};
 };
 
 }  // namespace gpumem
