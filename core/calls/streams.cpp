@@ -18,11 +18,14 @@ CUresult StreamCalls::destroy(Forward forward, CUstream stream) {
     context->device.tell(observer, context->device.event(Record::kStreamEnd, {}, stream));
   }
   if (Stream* known = registry.streams.find(stream)) {
-    const bool capturing = ordering.captures.any_open() && is_capturing(stream);
+    // After a fault this fails, and then the program's own call must return the fault.
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    const bool is_ordinary = driver.cuStreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
+                             status == CU_STREAM_CAPTURE_STATUS_NONE;
     Stamp stamp = 0;
-    if (!known->all_retired() && !capturing) known->record_fence(stream, stamp);
+    if (!known->all_retired() && is_ordinary) known->record_fence(stream, stamp);
     registry.streams.close(stream);
-    if (OwnStreams& kept = known->context.own_streams(); kept.adopt(stream, capturing)) {
+    if (OwnStreams& kept = known->context.own_streams(); kept.adopt(stream, is_ordinary)) {
       kept.destroy_finished();
       return CUDA_SUCCESS;
     }

@@ -33,10 +33,10 @@ void OwnStreams::note_free(CUstream stream) {
   with_frees_.insert(stream);
 }
 
-bool OwnStreams::adopt(CUstream stream, bool capturing) {
+bool OwnStreams::adopt(CUstream stream, bool can_wait) {
   const Lock lock(mutex_);
-  // Destroying a stream ends its capture, which cannot be put off.
-  if (with_frees_.erase(stream) == 0 || capturing) return false;
+  // Destroying a stream ends its capture or returns a fault, which cannot be put off.
+  if (with_frees_.erase(stream) == 0 || !can_wait) return false;
   adopted_.push_back(stream);
   return true;
 }

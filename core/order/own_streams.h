@@ -27,7 +27,7 @@ class OwnStreams {
   void note_free(CUstream stream);
 
   // The program is destroying the stream. True if that is now left to destroy_finished().
-  bool adopt(CUstream stream, bool capturing);
+  bool adopt(CUstream stream, bool can_wait);
 
   // Never waits for the device.
   void destroy_finished();

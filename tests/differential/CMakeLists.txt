@@ -22,7 +22,7 @@ add_test(NAME differential_self_test COMMAND differential_self_test --gtest_brie
 foreach(devices 1 2)
   add_test(NAME differential_${devices}
            COMMAND env GPUSIM_DEVICES=${devices} $<TARGET_FILE:differential> --driver $<TARGET_FILE:sim>
-                   --seed ${devices}000 --steps 400 --seconds 10 --shrink-seconds 20)
+                   --seed ${devices}000 --steps 400 --programs 80 --seconds 10 --shrink-seconds 20)
 endforeach()
 add_test(NAME differential_memory
          COMMAND differential --driver $<TARGET_FILE:sim> --memory --steps 200 --programs 100

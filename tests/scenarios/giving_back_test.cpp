@@ -49,6 +49,16 @@ TEST_P(GivingBack, MakingRoomWaitsForNoWorkThatEveryStreamIsBehind) {
   });
 }
 
+TEST(GivingBackOnAStream, ItsDestructionStillReturnsAFault) {
+  scenario({}, [] {
+    CUstream stream = new_stream();
+    OK(cu.MemFreeAsync(device_block(200 * kMiB), stream));
+    fault(stream);
+    REQUIRE_EQ(cu.StreamSynchronize(stream), CUDA_ERROR_ILLEGAL_ADDRESS);
+    REQUIRE_EQ(cu.StreamDestroy(stream), CUDA_ERROR_ILLEGAL_ADDRESS);
+  });
+}
+
 // Runs `body` beside a process that has earned a cache of 1 GiB, on a card with 1 GiB free.
 void beside_a_cache(const Source& source, bool is_busy, const Body& body) {
   bare_scenario({"GPUMEM_IDLE_RELEASE=off"}, [&] {

@@ -48,10 +48,12 @@ TEST(Report, JsonSurvivesANameThatIsNotUtf8) {
 
 TEST(Report, PathPlaceholdersAreFilledIn) {
   setenv("RANK", "7", 1);
+  note_rank();
   EXPECT_EQ(expand_path("/%r-%p-%h-%%r-%x%"),
             "/7-" + std::to_string(getpid()) + "-" + host_name() + "-%r-%x%");
   EXPECT_EQ(expand_path("a.b/c"), std::filesystem::current_path() / "a.b/c.rank7");
   unsetenv("RANK");
+  note_rank();
   EXPECT_EQ(expand_path("/a.json"), "/a.json");
 }
 
