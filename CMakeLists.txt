@@ -35,7 +35,9 @@ if(GPUMEM_SANITIZE OR CMAKE_BUILD_TYPE STREQUAL Debug)
   add_compile_definitions(GPUMEM_CHECKED)
 endif()
 if(GPUMEM_SANITIZE)
-  set(CMAKE_CXX_FLAGS_RELEASE -g1)  # Optimising takes longer than it saves.
+  # Optimising takes longer than it saves, except for a fuzzer.
+  set(CMAKE_CXX_FLAGS_RELEASE -g1)
+  add_compile_options($<$<BOOL:${GPUMEM_FUZZ}>:-O1>)
   add_compile_options(-fsanitize=${GPUMEM_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${GPUMEM_SANITIZE})
 else()

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <list>
@@ -65,12 +66,14 @@ class Connection : public Descriptor {
 };
 
 // Also clears away the sockets of processes that have died.
-std::list<Connection> connect_to_all(const std::string& folder) {
+std::list<Connection> connect_to_all(const std::string& folder, const std::vector<int>& only = {}) {
   std::list<Connection> connections;
   const std::unique_ptr<DIR, int (*)(DIR*)> entries(opendir(folder.c_str()), closedir);
   if (!entries) return connections;
   while (const dirent* entry = readdir(entries.get())) {
     if (entry->d_name[0] == '.' || entry->d_name == own_name()) continue;
+    if (!only.empty() && std::count(only.begin(), only.end(), std::atoi(entry->d_name)) == 0)
+      continue;
     const std::string path = folder + "/" + entry->d_name;
     if (at_path(connect, connections.emplace_back(new_socket()).get(), path)) continue;
     if (errno == ECONNREFUSED) unlink(path.c_str());
@@ -143,10 +146,10 @@ void send_report(const std::shared_ptr<Connection>& connection,
 
 }  // namespace
 
-std::vector<std::string> ask_for_reports(Duration patience) {
+std::vector<std::string> ask_for_reports(const std::vector<int>& pids, Duration patience) {
   const std::optional<std::string> folder = private_folder();
   if (!folder) throw std::runtime_error(folder_path() + " is not a folder that only you can enter");
-  const std::list<Connection> connections = connect_to_all(*folder);
+  const std::list<Connection> connections = connect_to_all(*folder, pids);
   const NeighbourRequest request{.kind = NeighbourRequest::Kind::kReport};
   std::vector<pollfd> polled;
   for (const Connection& each : connections) {

@@ -34,9 +34,9 @@ struct NeighbourRequest {
 // a quarter of a second at most.
 std::optional<uint64_t> ask_neighbours(const NeighbourRequest& request);
 
-// The report of each process that has sent all of it within `patience`. Throws a
-// std::runtime_error if the folder is not private.
-std::vector<std::string> ask_for_reports(Duration patience);
+// The report of each of these processes, or with none of every process, that has sent all of it
+// within `patience`. Throws a std::runtime_error if the folder is not private.
+std::vector<std::string> ask_for_reports(const std::vector<int>& pids, Duration patience);
 
 // Without a safe folder or a socket it only sleeps: the process then neither asks nor is asked.
 class NeighbourListener {

@@ -61,4 +61,10 @@ uint64_t driver_allocations() {
 
 void keep_busy(CUstream stream) { on_gpu() ? fill(0, 0, 0, stream, 1500) : sim->hold(stream); }
 
+void hand_over(CUstream from, CUstream to) {
+  CUevent event = new_event();
+  OK(cu.EventRecord(event, from));
+  OK(cu.StreamWaitEvent(to, event, 0));
+}
+
 }  // namespace gpumem::test

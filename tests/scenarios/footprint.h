@@ -63,4 +63,7 @@ uint64_t driver_allocations();
 // Queues work that outlasts the rest of the scenario, so that the host runs ahead.
 void keep_busy(CUstream stream);
 
+// Puts the next work on `to` after all so far on `from`, by an event.
+void hand_over(CUstream from, CUstream to);
+
 }  // namespace gpumem::test

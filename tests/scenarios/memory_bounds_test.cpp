@@ -110,11 +110,6 @@ TEST(MemoryBoundsOfAsyncBlocks, OneThatIsStillInUseDoesNotHoldBackAnEarnedCache)
     kAsyncSource.cycle(420 * kMiB, 3);
     CUstream maker = new_stream();
     CUstream user = new_stream();
-    CUevent event = new_event();
-    const auto hand_over = [&](CUstream from, CUstream to) {
-      OK(cu.EventRecord(event, from));
-      OK(cu.StreamWaitEvent(to, event, 0));
-    };
     keep_busy(user);
     for (int round = 0; round < 4; ++round) {
       const CUdeviceptr buffer = async_block(100 * kMiB, maker);

@@ -118,11 +118,6 @@ TEST(OwnPools, ReuseFollowsEventsAndNeverRaces) {
     CUmemoryPool pool = new_pool();
     CUstream maker = new_stream();
     CUstream user = new_stream();
-    CUevent event = new_event();
-    const auto hand_over = [&](CUstream from, CUstream to) {
-      OK(cu.EventRecord(event, from));
-      OK(cu.StreamWaitEvent(to, event, 0));
-    };
     for (int round = 0; round < 10; ++round) {
       const CUdeviceptr buffer = block_from(pool, 64 * kMiB, maker);
       fill(buffer, kKiB, round, maker);

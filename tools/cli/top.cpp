@@ -26,11 +26,8 @@ struct TopOptions {
 
 std::vector<Report> running_reports(const std::vector<int>& pids) {
   std::vector<Report> reports;
-  for (const std::string& text : ask_for_reports(kPatienceForReports)) {
-    Report report = from_json_text(text);
-    if (pids.empty() || std::count(pids.begin(), pids.end(), report.pid) > 0)
-      reports.push_back(std::move(report));
-  }
+  for (const std::string& text : ask_for_reports(pids, kPatienceForReports))
+    reports.push_back(from_json_text(text));
   return reports;
 }
 
