@@ -129,9 +129,9 @@ size_t BlockCache::spare_bytes() {
   return census_.spare();
 }
 
-size_t BlockCache::padding_bytes() {
+Pool::Padding BlockCache::padding() {
   const Lock lock(lock_);
-  return census_.padding();
+  return {census_.padding(), excess(census_.padding(), census_.idle_padding())};
 }
 
 void BlockCache::check_invariants() {

@@ -35,7 +35,7 @@ class BlockCache final : public Pool {
   size_t cost_of_keeping(const Block& block) override;
   size_t releasable_bytes() override;
   size_t spare_bytes() override;
-  size_t padding_bytes() override;
+  Padding padding() override;
   void check_invariants() override;
 
  private:

@@ -27,6 +27,7 @@ class CacheCensus {
     Page& page = page_of(block);
     count<-1>(page);
     page.in_use += kInUse;
+    packed_bytes_ += (kInUse + kIdle) * block.size;
     page.idle_bytes += kIdle * block.size;
     if (unearned != 0) {
       unearned_pages_ -= page.unearned > 0 ? 1 : 0;
@@ -54,9 +55,12 @@ class CacheCensus {
   size_t unearned() const { return large_.unearned + unearned_pages_ * kDriverPage; }
   size_t spare() const { return large_.idle + spare_pages_ * kDriverPage; }
 
-  // Idle bytes in a page with a block that is in use; and the rest of the other pages.
+  // Idle bytes in a page with a block that is in use.
   size_t stranded() const { return mixed_.idle_bytes; }
-  size_t padding() const { return idle_only_.pages * kDriverPage - idle_only_.idle_bytes; }
+
+  // What no block fills of the pages that have only idle blocks, and of all pages.
+  size_t idle_padding() const { return idle_only_.pages * kDriverPage - idle_only_.idle_bytes; }
+  size_t padding() const { return excess(pages_.size() * kDriverPage, packed_bytes_); }
 
   // What unearned() would grow by with this block.
   size_t cost_of(const Block& block) {
@@ -110,6 +114,7 @@ class CacheCensus {
   } large_;
   Pages idle_only_;
   Pages mixed_;
+  size_t packed_bytes_ = 0;  // In use or idle.
   size_t spare_pages_ = 0;
   size_t unearned_pages_ = 0;
   std::unordered_map<Address, Page> pages_;

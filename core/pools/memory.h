@@ -66,10 +66,15 @@ struct Memory : Account {
  private:
   size_t most_held(size_t growth) {
     if (!bounds.like_plain && !limit) return SIZE_MAX;
-    const size_t needed = excess(held, idle_bytes() + waste);
+    size_t needed = excess(held, idle_bytes() + waste);
+    size_t padding = 0;
+    for (Pool* pool : pools) {
+      const Pool::Padding part = pool->padding();
+      needed += part.live;
+      padding += part.all;
+    }
     raise_to(peak_needed_, std::max(needed, usage.peak()));  // Not with a growth that may fail.
-    return excess(most_held_for(std::max<size_t>(peak_needed_, needed + growth)),
-                  sum(&Pool::padding_bytes));
+    return excess(most_held_for(std::max<size_t>(peak_needed_, needed + growth)), padding);
   }
   size_t most_held_for(size_t needed) const {
     return std::min(limit.value_or(SIZE_MAX),

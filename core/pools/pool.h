@@ -136,8 +136,12 @@ class Pool : public BlockOwner {
   virtual size_t releasable_bytes() { return idle_bytes(); }
   virtual size_t spare_bytes() { return releasable_bytes(); }
 
-  // What the driver holds for the idle blocks beyond their sizes.
-  virtual size_t padding_bytes() { return 0; }
+  // What the driver holds beyond the blocks' sizes, and the part of it that live blocks keep.
+  struct Padding {
+    size_t all = 0;
+    size_t live = 0;
+  };
+  virtual Padding padding() { return {}; }
 
   // Lets another device use the blocks, if enabling peer access does not do that by itself.
   virtual CUresult open_to(const CUmemAccessDesc& /*access*/) { return CUDA_SUCCESS; }

@@ -86,6 +86,17 @@ TEST_P(MemoryBounds, PeakIsAtMostAQuarterMoreThanOnPlainCudaPlus64MiB) {
   }
 }
 
+TEST_P(MemoryBounds, PeakCountsThePagesThatLiveBlocksLeaveHalfEmpty) {
+  const Source source = GetParam();
+  const Figures peak = measure_both([&](Meter& meter) {
+    source.cycle(20 * kMiB, 3, 30);
+    for (int count = 0; count < 250; ++count) source.take(kMiB + 4);
+    meter.sample();
+    return source.is_pinned() ? meter.pinned_peak() : meter.card_peak();
+  });
+  EXPECT_LE(peak.pooled, peak_bound(peak.plain));
+}
+
 TEST(MemoryBoundsOfAsyncBlocks, PeakHoldsForLargeRandomSizesWithNoWait) {
   scenario({"GPUSIM_MEMORY=" + std::to_string(16 * kGiB)}, [] {
     Meter meter(cu);
