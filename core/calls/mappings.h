@@ -18,6 +18,7 @@ class MappingCalls : Parts {
 
   CUresult create(Forward forward, Handle* handle, size_t bytes,
                   const CUmemAllocationProp* properties);
+  // Libraries also call this to learn whether the program mapped the memory itself.
   CUresult retain(Forward forward, Handle* handle, void* pointer);
   CUresult release(Forward forward, Handle handle);
   CUresult map(Forward forward, CUdeviceptr address, size_t bytes, size_t offset, Handle handle);

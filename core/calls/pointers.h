@@ -18,8 +18,6 @@ struct PointerCalls : Parts {
   CUresult export_for_ipc(Forward forward, CUipcMemHandle* handle, CUdeviceptr address);
   CUresult export_for_rdma(Forward forward, void* handle, CUdeviceptr address);
 
-  // Libraries call this to learn whether the program mapped the memory itself.
-
   // For questions that only live pinned memory has an answer to.
   CUresult ask_about_pinned(Query query, CUdeviceptr address);
 };

@@ -12,9 +12,8 @@ CUdevice device_of_pool(const CUmemLocation* location, CUmemAllocationType type)
   return on_device ? location->id : CU_DEVICE_INVALID;
 }
 
-// An arena's memory cannot be exported, and only the driver knows just when a pool with a size
-// limit is full. So any pool with more than a place is left to the driver, as are newer versions'
-// fields.
+// Whether an arena can stand in for the pool. Its memory cannot be exported, only the driver knows
+// just when a pool with a size limit is full, and a newer driver may give `reserved` a meaning.
 bool is_plain(const CUmemPoolProps& properties) {
   return properties.allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
          properties.handleTypes == CU_MEM_HANDLE_TYPE_NONE && properties.maxSize == 0 &&

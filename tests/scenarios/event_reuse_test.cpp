@@ -69,13 +69,11 @@ TEST(EventReuse, FollowsAnEventHoweverItIsUsed) {
          OK(cu.StreamWaitEvent(to, event, 0));
        }},
       {"on another thread",
-       [](CUstream from, CUstream to) {
-         on_another_thread([=] { link_by(new_event(), from, to); });
-       }},
+       [](CUstream from, CUstream to) { on_another_thread([=] { hand_over(from, to); }); }},
       {"through a stream that is then destroyed", [](CUstream from, CUstream to) {
          CUstream between = new_stream();
-         link_by(new_event(), from, between);
-         link_by(new_event(), between, to);
+         hand_over(from, between);
+         hand_over(between, to);
          OK(cu.StreamDestroy(between));
        }}};
   for (const auto& link : links) {
@@ -310,7 +308,7 @@ TEST(EventReuse, FollowsNoChainThatIsBroken) {
        [](Handover& h) {
          h.free();
          h.record(h.third);
-         link_by(new_event(), h.freer, h.third);
+         hand_over(h.freer, h.third);
          h.wait(h.taker);
        }},
       {"another stream that waited takes the block first",
@@ -412,13 +410,13 @@ TEST(MovedChunks, GoBackAlthoughTheStreamThatAskedNeverFrees) {
     keep_busy(new_stream());
     std::vector<CUdeviceptr> blocks(8);
     for (CUdeviceptr& block : blocks) block = async_block(128 * kMiB, maker);
-    link_by(new_event(), maker, user);
+    hand_over(maker, user);
     for (size_t i = 0; i < blocks.size(); i += 2)
       OK(cu.MemFreeAsync(std::exchange(blocks[i], 0), user));
     let_work_end();
     blocks.push_back(async_block(512 * kMiB, maker));
     REQUIRE_AT_MOST(meter.card(), kGiB + kAllowance);
-    link_by(new_event(), maker, user);
+    hand_over(maker, user);
     for (const CUdeviceptr block : blocks) OK(cu.MemFreeAsync(block, user));
     OK(cu.StreamSynchronize(user));
     REQUIRE_AT_MOST(meter.card(), kAllowance);
@@ -437,7 +435,7 @@ TEST(MovedChunks, GoBackAlthoughTheirNewAddressesAreFreeFirst) {
     for (size_t i = 0; i < blocks.size(); i += 2)
       OK(cu.MemFreeAsync(std::exchange(blocks[i], 0), maker));
     blocks.push_back(async_block(24 * 64 * kMiB, maker));
-    link_by(new_event(), maker, user);
+    hand_over(maker, user);
     for (const CUdeviceptr block : blocks) OK(cu.MemFreeAsync(block, user));
     sim->hold(maker);
     OK(cu.StreamDestroy(maker));

@@ -36,9 +36,11 @@ class Arena final : public Pool {
   // Opens one if need be. The stream must be on this device.
   StreamHeap& heap_of(Stream& stream);
   const StableList<Heap>& streams() const { return streams_; }
-  Heap& malloc_heap() { return malloc_heap_; }
 
   Block* reuse(const Request& request) override { return malloc_heap_.reuse(request); }
+  Block* gather(const Request& request, size_t room, size_t& growth) override {
+    return malloc_heap_.gather(request, room, growth);
+  }
   CUresult create(const Request& request, Block*& block) override {
     return malloc_heap_.create(request, block);
   }
@@ -143,7 +145,7 @@ class ArenaMalloc final : public Pool {
 
   Block* reuse(const Request& request) override { return arena_.reuse(request); }
   Block* gather(const Request& request, size_t room, size_t& growth) override {
-    return arena_.malloc_heap().gather(request, room, growth);
+    return arena_.gather(request, room, growth);
   }
   CUresult create(const Request& request, Block*& block) override {
     return arena_.create(request, block);
