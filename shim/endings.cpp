@@ -1,15 +1,16 @@
 // The ways to end a process that run no exit handlers: _exit and exec.
 #include <alloca.h>
 #include <dlfcn.h>
-#include <fmt/format.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <array>
+#include <algorithm>
 #include <atomic>
 #include <climits>
 #include <cstdarg>
+#include <cstdlib>
 #include <cstring>
+#include <string_view>
 
 #include "shim/process.h"
 
@@ -50,17 +51,23 @@ const NextEndings& next_endings() {
 
 bool can_run(const char* path) { return access(path, X_OK) == 0; }
 
+// It takes no more of the stack than the path needs, as that may be a signal handler's.
+[[gnu::noinline]] bool can_run_in(std::string_view folder, std::string_view file) {
+  if (folder.size() + file.size() >= PATH_MAX) return false;
+  char* path = static_cast<char*>(alloca(folder.size() + file.size() + 2));
+  char* end = std::copy(folder.begin(), folder.end(), path);
+  if (!folder.empty()) *end++ = '/';
+  *std::copy(file.begin(), file.end(), end) = '\0';
+  return can_run(path);
+}
+
 bool can_run_from_path(const char* file) {
   const char* folders = std::getenv("PATH");
   if (folders == nullptr || std::strchr(file, '/') != nullptr)
     return folders == nullptr || can_run(file);
-  std::array<char, PATH_MAX> path{};
   for (const char* end = nullptr;; folders = end + 1) {
     end = strchrnul(folders, ':');
-    *fmt::format_to_n(path.data(), path.size() - 1, "{}/{}",
-                      end == folders ? "." : std::string_view(folders, end), file)
-         .out = '\0';
-    if (can_run(path.data())) return true;
+    if (can_run_in({folders, end}, file)) return true;
     if (*end == '\0') return false;
   }
 }

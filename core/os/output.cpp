@@ -21,8 +21,10 @@ namespace gpumem {
 namespace {
 
 constexpr int kMillisecondsInAHurry = 250;
+constexpr int kMillisecondsForProgramsOutput = 1000;
 
 constinit std::atomic<int> hurries{0};
+constinit std::atomic<bool> output_is_stuck{false};
 constinit bool stderr_remembered = false;
 constinit std::optional<FileId> first_stderr;
 
@@ -33,6 +35,14 @@ bool stderr_is_for_messages() {
   // It was redirected. Accept what looks deliberate: a terminal, 2>&1, or a log.
   return isatty(STDERR_FILENO) != 0 || current == file_id(STDOUT_FILENO) ||
          (fcntl(STDERR_FILENO, F_GETFL) & O_APPEND) != 0;
+}
+
+// Whoever reads the program's output may do so only once the program has ended.
+bool wait_for_room(int descriptor) {
+  pollfd room{descriptor, POLLOUT, 0};
+  if (descriptor > STDERR_FILENO) return poll(&room, 1, kMillisecondsInAHurry) != 0;
+  const int patience = hurries > 0 ? kMillisecondsInAHurry : kMillisecondsForProgramsOutput;
+  return !(output_is_stuck = poll(&room, 1, output_is_stuck ? 0 : patience) == 0);
 }
 
 int open_and_write(const std::string& path, int flags, std::string_view text,
@@ -91,16 +101,17 @@ int write_without_signals(int descriptor, std::string_view text) {
   sigaddset(&fatal, SIGPIPE);
   sigaddset(&fatal, SIGXFSZ);
   pthread_sigmask(SIG_BLOCK, &fatal, &before);
+  struct stat status {};
+  const bool is_file = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
   int error = 0;
   while (!text.empty() && error == 0) {
-    const bool hurries_now = hurries > 0;
-    if (pollfd room{descriptor, POLLOUT, 0};
-        hurries_now && poll(&room, 1, kMillisecondsInAHurry) == 0) {
+    const bool may_give_up = !is_file && (hurries > 0 || descriptor <= STDERR_FILENO);
+    if (may_give_up && !wait_for_room(descriptor)) {
       error = EAGAIN;
       break;
     }
     const ssize_t written = write(descriptor, text.data(),
-                                  std::min<size_t>(text.size(), hurries_now ? PIPE_BUF : SIZE_MAX));
+                                  std::min<size_t>(text.size(), may_give_up ? PIPE_BUF : SIZE_MAX));
     if (written >= 0) {
       text.remove_prefix(written);
     } else if (errno != EINTR) {

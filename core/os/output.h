@@ -29,10 +29,11 @@ std::string contents_of(int descriptor);
 // The permissions of a regular file. Nothing for anything else, or a link.
 std::optional<mode_t> mode_of(const std::string& path);
 
-// A closed pipe or a file size limit would raise a signal. Returns 0 or an errno value.
+// A closed pipe or a file size limit would raise a signal. It gives up on a stdout or stderr that
+// takes nothing for a second. Returns 0 or an errno value.
 int write_without_signals(int descriptor, std::string_view text);
 
-// While one exists, that gives up on a pipe or a terminal that takes nothing for a quarter of a
+// While one exists, that gives up on any pipe or terminal that takes nothing for a quarter of a
 // second.
 struct InAHurry {
   InAHurry();

@@ -54,6 +54,9 @@ TEST(Endings, ReportNeverKeepsAProcessAliveOrChangesItsStatus) {
         .status;
   };
   EXPECT_EQ(status_of("stuck"), 4);
+  EXPECT_EQ(status_of("stuck_at_exit"), 0);
+  EXPECT_EQ(status_of("stuck_at_failure"), 0);
+  EXPECT_EQ(status_of("small_stack"), 1);
   EXPECT_EQ(status_of("watchdog 0"), 124);
   EXPECT_EQ(status_of("watchdog 1"), 124);
   for (int run = 0; run < 10; ++run) ASSERT_EQ(status_of("exit_from_malloc"), 3);

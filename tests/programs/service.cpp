@@ -2,6 +2,8 @@
 // comments.
 #include <cuda.h>
 #include <fcntl.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -75,6 +77,26 @@ void fill_stderr() {
   fcntl(STDERR_FILENO, F_SETFL, O_NONBLOCK);
   while (write(STDERR_FILENO, "x", 1) == 1) continue;
   fcntl(STDERR_FILENO, F_SETFL, 0);
+}
+
+void fail_and_go_on() {
+  CUdeviceptr block = 0;
+  REQUIRE_EQ(cuMemAlloc(&block, kMiB * kMiB), CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+// The handler has 6 KiB beyond what the kernel needs, and a guard below them.
+void execute_on_small_stack() {
+  const size_t bytes = getauxval(AT_MINSIGSTKSZ) + 6144;
+  auto* guard =
+      static_cast<char*>(mmap(nullptr, 2 * kMiB, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0));
+  mprotect(guard + kMiB, kMiB, PROT_READ | PROT_WRITE);
+  const stack_t stack{guard + kMiB, 0, bytes};
+  REQUIRE_EQ(sigaltstack(&stack, nullptr), 0);
+  struct sigaction action {};
+  action.sa_handler = [](int) { execlp("false", "false", nullptr); };
+  action.sa_flags = SA_ONSTACK;
+  sigaction(SIGUSR1, &action, nullptr);
+  raise(SIGUSR1);
 }
 
 // With a second thread, malloc takes its lock.
@@ -154,6 +176,9 @@ int main(int /*count*/, char** arguments) {
       {"failed_exec", fail_to_execute},
       {"missing", [] { execlp("no such program", "", nullptr); }},
       {"stuck", [] { fill_stderr(), _exit(4); }},
+      {"stuck_at_exit", fill_stderr},
+      {"stuck_at_failure", [] { fill_stderr(), fail_and_go_on(); }},
+      {"small_stack", execute_on_small_stack},
       {"watchdog", [] { fill_stderr(), lose_to_watchdog(); }},
       {"run_out", run_out},
       {"again", execute_itself},
