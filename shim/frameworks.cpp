@@ -54,6 +54,33 @@ void note_piece(Layer layer, int device, void* address, int64_t change) {
   });
 }
 
+// PyDict_GetItemString, PyLong_AsLongLong and Py_BuildValue. The GIL guards them.
+struct PythonCalls {
+  void* (*item)(void*, const char*);
+  long long (*number)(void*);
+  void* (*build)(const char*, ...);
+};
+constinit PythonCalls python_calls{};
+
+enum class CupyEvent { kBeforeGrowth, kAfterGrowth, kArrayMade, kArrayFreed };
+
+// Each method of CuPy's memory hook, as a built-in function whose `self` is the event's number.
+void* on_cupy_event(void* self, void* /*arguments*/, void* keywords) {
+  const auto value_of = [&](const char* name) {
+    void* value = keywords == nullptr ? nullptr : python_calls.item(keywords, name);
+    return value == nullptr ? 0 : python_calls.number(value);
+  };
+  const auto event = static_cast<CupyEvent>(python_calls.number(self));
+  if (event <= CupyEvent::kAfterGrowth) {
+    Recorder::set_growing_pool(event == CupyEvent::kAfterGrowth ? Layer::kDriver
+                                                                : Layer::kCupySegment);
+  } else if (const Address address = value_of("mem_ptr")) {
+    note_piece(Layer::kCupyArray, static_cast<int>(value_of("device_id")), to_pointer(address),
+               (event == CupyEvent::kArrayMade ? 1 : -1) * value_of("mem_size"));
+  }
+  return python_calls.build("");  // None.
+}
+
 }  // namespace
 
 #pragma GCC visibility push(default)
@@ -80,13 +107,18 @@ void on_no_room_for_tensor(int64_t bytes, size_t live, size_t held, TorchDevice 
     next(bytes, live, held, device);
 }
 
-// These two are for tools/python/gpumem_startup, and are not in the header.
-extern "C" void gpumem_cupy_array(int device, void* address, int64_t change) {
-  note_piece(Layer::kCupyArray, device, address, change);
-}
-
-extern "C" void gpumem_cupy_grows(int is_growing) {
-  Recorder::set_growing_pool(is_growing != 0 ? Layer::kCupySegment : Layer::kDriver);
+// For tools/python/gpumem_startup, and not in the header. It gives a PyMethodDef.
+extern "C" const void* gpumem_cupy_method(decltype(PythonCalls::item) item,
+                                          decltype(PythonCalls::number) number,
+                                          decltype(PythonCalls::build) build) {
+  static constexpr struct {
+    const char* name = "gpumem";
+    decltype(&on_cupy_event) function = on_cupy_event;
+    int flags = 3;  // METH_VARARGS | METH_KEYWORDS
+    const char* help = nullptr;
+  } kMethod;
+  python_calls = {item, number, build};
+  return &kMethod;
 }
 
 #pragma GCC visibility pop

@@ -23,7 +23,7 @@ TEST(Guest, ExportsOnlyItsHooksAndHeaderAndNeedsOnlyGlibc) {
       "_Exit _ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE "
       "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE __gmon_start__ _exit dlmopen dlsym "
       "execl execle execlp execv execve execveat execvp execvpe fexecve gpumem_check_invariants "
-      "gpumem_cupy_array gpumem_cupy_grows gpumem_mark gpumem_stats_json gpumem_trim\n");
+      "gpumem_cupy_method gpumem_mark gpumem_stats_json gpumem_trim\n");
   EXPECT_EQ(run_shell({},
                       "objdump -p $BUILD/libgpumem.so | grep NEEDED | grep -vcE "
                       "'lib(c|m|dl|pthread)\\.so|ld-linux'")

@@ -83,6 +83,14 @@ TEST(Pools, FailureThatThePoolRecoversFromIsNotTheProgramsAndOneThatItMeetsIs) {
   }
 }
 
+// Python code there would run signal handlers, whose exceptions CuPy's destructor drops.
+TEST(Pools, CupysHookRunsNoPythonCode) {
+  const Outcome outcome =
+      with_frameworks("gpumem run --backtrace -- python3 pools.py runs_no_python_in_a_hook");
+  EXPECT_EQ(outcome.status, 0) << outcome.errors;
+  EXPECT_HAS(outcome.errors, "CuPy      peak 2.00 MiB live");
+}
+
 TEST(Pools, FirstFailureEmptiesThePoolBeforeAnythingSpills) {
   const std::string run = "gpumem run --spill 512M --backtrace --trace t -- python3 pools.py ";
   EXPECT_FALSE(has(with_frameworks(run + "recovers").errors, "host"));

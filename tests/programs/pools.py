@@ -1,6 +1,7 @@
 """A script over two frameworks' pools. pools_test.cpp finds the lines by their comments."""
 
 import ctypes
+import os
 import sys
 import threading
 import time
@@ -31,6 +32,15 @@ def on_a_thread():
     thread = threading.Thread(target=lambda: cupy.empty(7 * MIB))  # THREAD
     thread.start()
     thread.join()
+
+
+def runs_no_python_in_a_hook():
+    called = set()
+    cupy.empty(MIB)
+    sys.setprofile(lambda frame, event, _: called.add(os.path.basename(frame.f_code.co_filename)))
+    cupy.empty(2 * MIB)
+    sys.setprofile(None)
+    assert called == {"pools.py", "__init__.py", "memory_hook.py"}, called
 
 
 def recovers():

@@ -14,30 +14,25 @@ if TYPE_CHECKING:
 MODULE = "cupy.cuda.memory_hook"
 
 
+# In the order of CupyEvent, in shim/frameworks.cpp.
+EVENTS = ("alloc_preprocess", "alloc_postprocess", "malloc_postprocess", "free_preprocess")
+
+
 def new_hook(base: Any) -> Any:
+    """Its methods are native. Python code would run signal handlers inside an array's destructor,
+    where a KeyboardInterrupt is lost, and the array with it."""
     import ctypes
 
-    library = ctypes.PyDLL(None)  # It keeps the GIL, as CuPy may hold a lock.
-    note_array, note_growth = library.gpumem_cupy_array, library.gpumem_cupy_grows
-    note_array.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_int64]
-
-    class Hook(base):  # type: ignore[misc]
-        name = "gpumem"
-
-        def alloc_preprocess(self, **_: int) -> None:
-            note_growth(1)
-
-        def alloc_postprocess(self, **_: int) -> None:
-            note_growth(0)
-
-        def malloc_postprocess(self, device_id: int, mem_size: int, mem_ptr: int, **_: int) -> None:
-            if mem_ptr:
-                note_array(device_id, mem_ptr, mem_size)
-
-        def free_preprocess(self, device_id: int, mem_size: int, mem_ptr: int, **_: int) -> None:
-            note_array(device_id, mem_ptr, -mem_size)
-
-    return Hook()
+    python = ctypes.PyDLL(None)
+    get_method = python.gpumem_cupy_method
+    get_method.restype = ctypes.c_void_p
+    method = get_method(python.PyDict_GetItemString, python.PyLong_AsLongLong, python.Py_BuildValue)
+    python.PyCFunction_NewEx.argtypes = [ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p]
+    python.PyCFunction_NewEx.restype = ctypes.py_object
+    methods = {
+        event: python.PyCFunction_NewEx(method, number, None) for number, event in enumerate(EVENTS)
+    }
+    return type("Hook", (base,), {"name": "gpumem", **methods})()
 
 
 def run_with_hook(run: Any, module: Any) -> None:
