@@ -6,6 +6,7 @@
 
 #include "shim/active_process.h"
 #include "shim/hook.h"
+#include "shim/hook_index.h"
 #include "shim/libcuda.h"
 #include "shim/process.h"
 #include "shim/signatures.h"
@@ -34,6 +35,14 @@ class ProgramCall {
     void* next = hook_.next.load(std::memory_order_acquire);
     if (next == nullptr) return missing_function_error();
     return reinterpret_cast<CUresult (*)(Args...)>(next)(args...);
+  }
+
+  // The same work by the function whose symbol is `async`, on this call's default stream.
+  CUresult queue_by(std::string_view async, Args... args) const {
+    void* next = row_exported_as(async)->next;
+    if (next == nullptr) return CUDA_ERROR_NOT_SUPPORTED;
+    return reinterpret_cast<CUresult (*)(Args..., CUstream)>(next)(
+        args..., hook_.per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY);
   }
 
   std::string_view name() const { return hook_.symbol; }

@@ -91,6 +91,11 @@ void on_tensor(void* address, int64_t change, size_t live, size_t held, TorchDev
   static constinit std::atomic<decltype(&on_tensor)> known{nullptr};
   if (change > 0) Failures::note_success();  // One tensor may have taken many calls of cuMemCreate.
   if (device.is_cuda()) note_piece(Layer::kTorchTensor, device.index, address, change);
+  if_running([&](Process& process) {
+    if (!process.spill.is_on() || !device.is_cuda()) return;
+    if (Device* card = process.registry.device(device.index))
+      process.spill.note_tensor(*card, to_address(address), change);
+  });
   if (auto* next = next_definition(GPUMEM_TORCH_USAGE, known))
     next(address, change, live, held, device);
 }

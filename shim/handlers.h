@@ -44,6 +44,36 @@ CUresult on_unsupported(Process& process, const auto& call, auto... /*args*/) {
   return call();
 }
 
+// For a memset or a copy that takes no stream. Should its async form fail, the call itself answers.
+CUresult queue_if_spilled(Process& process, const auto& call, std::string_view async,
+                          auto must_queue, auto... args) {
+  return process.calls.retry([&] {
+    const bool is_queued = process.spill.is_on() && must_queue(process.calls) &&
+                           call.queue_by(async, args...) == CUDA_SUCCESS;
+    return is_queued ? CUDA_SUCCESS : call();
+  });
+}
+
+constexpr auto on_memset(std::string_view async) {
+  return [=](Process& process, const auto& call, CUdeviceptr to, auto... rest) {
+    const auto must_queue = [=](const SpilledCalls& calls) { return calls.must_queue(to, to); };
+    return queue_if_spilled(process, call, async, must_queue, to, rest...);
+  };
+}
+
+constexpr auto on_copy(std::string_view async) {
+  return [=](Process& process, const auto& call, auto first, auto... rest) {
+    const auto must_queue = [=](const SpilledCalls& calls) {
+      if constexpr (sizeof...(rest) == 0) {
+        return calls.must_queue(first);
+      } else {
+        return calls.must_queue(first, std::get<0>(std::tuple(rest...)));
+      }
+    };
+    return queue_if_spilled(process, call, async, must_queue, first, rest...);
+  };
+}
+
 CUresult on_context_wait(Process& process, Forward forward, auto /*context*/, CUevent event) {
   return process.calls.make_context_wait(forward, event);
 }
@@ -70,7 +100,12 @@ CUresult on_create_vdpau_context(Process& process, Forward forward, CUcontext* h
 CUresult on_get_address_range(Process& process, const auto& call, CUdeviceptr* base, size_t* size,
                               CUdeviceptr address) {
   const auto query = [&](CUdeviceptr other) { return call.with(base, size, other); };
-  return process.calls.get_range(query, base, size, address);
+  GPUMEM_TRY(process.calls.get_range(query, base, size, address));
+  if (const auto spilled = process.calls.spilled_at(address)) {
+    if (base != nullptr) *base = spilled->span.start;
+    if (size != nullptr) *size = spilled->span.size();
+  }
+  return CUDA_SUCCESS;
 }
 
 // The driver takes memory from a cuMemCreate that has spilled for the host's.

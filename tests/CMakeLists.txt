@@ -11,7 +11,7 @@ target_link_libraries(test_support PUBLIC GTest::gtest_main core)
 file(GLOB sources CONFIGURE_DEPENDS scenarios/*.cpp)
 add_executable(scenarios support/scenario.cpp ${sources})
 target_link_libraries(scenarios PRIVATE test_support analysis)
-add_dependencies(scenarios gpumem_library sim sim_old c10_cuda stand_in_cudart)
+add_dependencies(scenarios gpumem_library sim sim_old c10_cuda stand_in_cudart torch_pool)
 
 file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp)
 if(GPUMEM_SANITIZE STREQUAL thread)

@@ -94,8 +94,7 @@ CUresult Allocator::serve(const Route& route, Request& request) {
 bool Allocator::can_spill(const Route& route) const {
   const Pool& pool = *route.pool;
   return spill_.is_on() && pool.traits.kind.limited && pool.traits.caches &&
-         (route.may_reuse ||
-          (ordering_.captures.any_open() && !ordering_.captures.may_forbid_caller()));
+         (route.may_reuse || ordering_.captures.permit_caller());
 }
 
 CUresult Allocator::spill(const Route& route, Request& request) {

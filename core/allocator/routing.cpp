@@ -27,7 +27,11 @@ Allocator::Route Allocator::route(const Request& request) {
   if (ordering_.pooling_stopped) return {forwarded, context, true, Left::kPoolingStopped};
   if (pool == nullptr || !is_poolable(request.bytes, pool->account) || context->is_green)
     return {forwarded, context, true, Left::kUnusual};
-  if (!driver_may_refuse(ordering_, *context)) return {pool, context};
+  if (!driver_may_refuse(ordering_, *context)) {
+    const bool is_movable = spill_.is_on() && request.call == Call::kMalloc &&
+                            spill_.wants_movable(context->device, request.bytes);
+    return {is_movable ? &context->spill_pool : pool, context};
+  }
 
   // A new allocation gets the driver's own answer, and can be cached later all the same.
   return {pool->traits.backing == Pool::Backing::kAllocation ? pool : forwarded, context, false,

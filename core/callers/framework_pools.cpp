@@ -18,6 +18,10 @@ constexpr int kMostCallers = 48;
 // names. CuPy 14 has 13 frames there with its pool, and 6 to 8 without.
 constexpr int kCupyFramesWithPool = 11;
 
+// PyTorch's pool can be switched off while the program runs. In 2.11, libc10_cuda.so has 4 frames
+// or more with it, and 1 without.
+constexpr int kTorchFramesWithPool = 3;
+
 constinit std::atomic<bool> seen_framework_pool{false};
 
 // PyTorch reads the variable only once too.
@@ -42,6 +46,7 @@ struct CallerSearch {
   const char* gpumem = module_at(reinterpret_cast<void*>(&calling_pool)).name;
   int frames = 0;
   int cupy_frames = 0;
+  int torch_frames = 0;
   CallingPool pool = CallingPool::kNone;
 
   // Returns whether to go on to the frame's caller.
@@ -50,6 +55,8 @@ struct CallerSearch {
     const auto is = [name = std::string_view(module)](std::string_view part) {
       return name.find(part) != std::string_view::npos;
     };
+    if (is("/libc10_cuda.so")) ++torch_frames;
+    if (pool == CallingPool::kTorch) return is("/libc10_cuda.so");
     if (is("/cupy/cuda/memory.")) ++cupy_frames;
     if (cupy_frames >= kCupyFramesWithPool) pool = CallingPool::kCupy;
     if (is("/libc10_cuda.so") && torch_has_pool()) pool = CallingPool::kTorch;
@@ -58,13 +65,12 @@ struct CallerSearch {
     const bool in_cupy =
         is("/cupy_backends/") ||
         (cupy_frames > 0 && (is("/cupy/cuda/") || is("/libpython") || *module == '\0'));
+    if (pool == CallingPool::kTorch) return true;
     return pool == CallingPool::kNone && (module == gpumem || is("/libcudart") || in_cupy);
   }
 };
 
-}  // namespace
-
-CallingPool calling_pool() {
+CallerSearch search_callers() {
   CallerSearch search;
   const auto step = [](_Unwind_Context* frame, void* self) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
@@ -74,12 +80,17 @@ CallingPool calling_pool() {
   };
   _Unwind_Backtrace(step, &search);
   if (search.pool != CallingPool::kNone) seen_framework_pool = true;
-  return search.pool;
+  return search;
 }
 
+}  // namespace
+
+CallingPool calling_pool() { return search_callers().pool; }
+
 bool caller_retries_after_failure() {
-  const CallingPool pool = calling_pool();
-  if (pool != CallingPool::kTorch) return pool == CallingPool::kCupy;
+  const CallerSearch search = search_callers();
+  if (search.pool != CallingPool::kTorch) return search.pool == CallingPool::kCupy;
+  if (search.torch_frames < kTorchFramesWithPool) return false;
   static const std::atomic<uint64_t>* const next_private_pool = find_next_private_pool();
   return next_private_pool == nullptr || *next_private_pool <= 1;
 }

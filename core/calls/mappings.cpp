@@ -61,9 +61,11 @@ CUresult MappingCalls::create(Forward forward, Handle* handle, size_t bytes,
   std::unique_ptr<SplitMemory> split;
   if (memory->take_quota(bytes)) {
     if (bytes <= memory->total) reclaimer.make_room(*memory, bytes);
-    result = on_device && spill.is_on() ? create_or_spill(forward, static_cast<Device&>(*memory),
-                                                          bytes, *properties, split)
-                                        : rescue.retry(forward, memory, on_device ? bytes : 0);
+    // Memory for a special use, such as an array's tiles, must be one piece on the card.
+    const bool can_spill = on_device && spill.is_on() && properties->allocFlags.usage == 0;
+    result = can_spill ? create_or_spill(forward, static_cast<Device&>(*memory), bytes, *properties,
+                                         split)
+                       : rescue.retry(forward, memory, on_device ? bytes : 0);
     if (result != CUDA_SUCCESS) memory->return_quota(bytes);
   }
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {
@@ -105,22 +107,31 @@ std::shared_ptr<MappingCalls::Counted> MappingCalls::find(Handle handle) {
   return found == by_handle_.end() ? nullptr : found->second;
 }
 
-std::shared_ptr<MappingCalls::Counted> MappingCalls::find_at(CUdeviceptr address) {
+MappingCalls::Mapping MappingCalls::find_at(CUdeviceptr address) {
   const Lock lock(mutex_);
   const auto after = by_address_.upper_bound(address);
-  if (after == by_address_.begin()) return nullptr;
-  const auto& [start, mapping] = *std::prev(after);
-  return address - start < mapping.bytes ? mapping.memory : nullptr;
+  if (after == by_address_.begin()) return {};
+  const Mapping& mapping = std::prev(after)->second;
+  return address < mapping.span.end ? mapping : Mapping{};
+}
+
+std::optional<MappingCalls::Spilled> MappingCalls::spilled_at(CUdeviceptr address) {
+  if (!spill.is_on()) return std::nullopt;
+  const auto [span, memory] = find_at(address);
+  if (!memory || !memory->split) return std::nullopt;
+  return Spilled{span, memory->split->properties.location.id};
 }
 
 void MappingCalls::correct_if_spilled(unsigned count, const CUpointer_attribute* attributes,
                                       void* const* values, CUdeviceptr address) {
-  const std::shared_ptr<Counted> memory = spill.is_on() ? find_at(address) : nullptr;
-  for (unsigned i = 0; memory && memory->split && i < count; ++i) {
+  const std::optional<Spilled> memory = spilled_at(address);
+  for (unsigned i = 0; memory && i < count; ++i) {
     if (attributes[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
       *static_cast<unsigned*>(values[i]) = CU_MEMORYTYPE_DEVICE;
     if (attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
-      *static_cast<int*>(values[i]) = memory->split->properties.location.id;
+      *static_cast<int*>(values[i]) = memory->device;
+    if (attributes[i] == CU_POINTER_ATTRIBUTE_BUFFER_ID)  // The first part's stands for all.
+      driver.cuPointerGetAttribute(values[i], attributes[i], memory->span.start);
   }
 }
 
@@ -146,7 +157,7 @@ CUresult MappingCalls::retain(Forward forward, Handle* handle, void* pointer) {
   const Address address = to_address(pointer);
   // The async memory that an arena stands in for has no handle.
   if (registry.arena_holding(address) != nullptr) return CUDA_ERROR_INVALID_VALUE;
-  const std::shared_ptr<Counted> memory = find_at(address);
+  const std::shared_ptr<Counted> memory = find_at(address).memory;
   if (memory && memory->split && handle != nullptr) {
     *handle = memory->split->handle();
   } else {
@@ -175,7 +186,7 @@ CUresult MappingCalls::map(Forward forward, CUdeviceptr address, size_t bytes, s
     return memory && memory->split ? memory->split->map(address, bytes, offset) : forward();
   }));
   const Lock lock(mutex_);
-  if (memory) by_address_.emplace(address, Mapping{bytes, memory});
+  if (memory) by_address_.emplace(address, Mapping{{address, address + bytes}, memory});
   return CUDA_SUCCESS;
 }
 

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 
 #include "core/calls/parts.h"
 #include "core/spill/split_memory.h"
@@ -34,13 +35,19 @@ class MappingCalls : Parts {
   }
   CUresult get_properties(Forward forward, CUmemAllocationProp* properties, Handle handle);
 
+  // The driver would answer for one part of such memory, and take it for the host's.
+  struct Spilled {
+    Span span;
+    int device;
+  };
+  std::optional<Spilled> spilled_at(CUdeviceptr address);
   void correct_if_spilled(unsigned count, const CUpointer_attribute* attributes,
                           void* const* values, CUdeviceptr address);
 
  private:
   class Counted;  // It counts as live for as long as it exists. Never destroyed under mutex_.
   struct Mapping {
-    size_t bytes;
+    Span span;
     std::shared_ptr<Counted> memory;
   };
 
@@ -49,7 +56,7 @@ class MappingCalls : Parts {
                            std::unique_ptr<SplitMemory>& split);
   CUresult share(Forward forward, Handle handle, std::string_view call);
   std::shared_ptr<Counted> find(Handle handle);
-  std::shared_ptr<Counted> find_at(CUdeviceptr address);
+  Mapping find_at(CUdeviceptr address);  // Its memory is null if there is none.
 
   std::atomic<uint64_t> created_{0};
   Mutex<Rank::kLeaf> mutex_;

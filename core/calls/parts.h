@@ -23,6 +23,12 @@ struct Parts {
     return result;
   }
 
+  // Before a call by which another process or device gets to see memory.
+  void begin_export() const {
+    ordering.skipped_waits.complete();
+    spill.note_sharing();
+  }
+
   const Settings& settings;
   Ordering& ordering;
   Registry& registry;

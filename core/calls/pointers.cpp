@@ -106,7 +106,7 @@ void explain_missing_ipc(const Description& block, bool was_spilled) {
   if (was_spilled)
     return warn(
         "cudaIpcGetMemHandle fails on a block that did not fit on the card, and that GPUMEM_SPILL "
-        "has served.");
+        "has served, or that PyTorch took after it had run out.");
   const std::string setting = block.is_mapped() ? "GPUMEM_USE_VMM=1" : "GPUMEM_USE_ASYNC=1";
   warn("cudaIpcGetMemHandle fails because of " + setting +
        ", whose memory cannot be shared that way. Unset it for this program.");
@@ -131,7 +131,7 @@ CUresult PointerCalls::get_attributes(Query query, unsigned count,
   if (attributes == nullptr || values == nullptr) return query(address);
   const CUpointer_attribute* end = attributes + count;
   const bool rdma = std::find(attributes, end, CU_POINTER_ATTRIBUTE_P2P_TOKENS) != end;
-  if (rdma) ordering.skipped_waits.complete();
+  if (rdma) begin_export();
   const Description block = describe(registry, address, rdma ? std::optional(true) : std::nullopt);
   if (rdma && refuses_rdma(registry, block)) return CUDA_ERROR_NOT_SUPPORTED;
   GPUMEM_TRY(query(block.state == State::kFreed ? unknown_address() : address));
@@ -149,7 +149,7 @@ CUresult PointerCalls::get_attributes(Query query, unsigned count,
 CUresult PointerCalls::set_attribute(Forward forward, const void* value,
                                      CUpointer_attribute attribute, CUdeviceptr address) {
   if (value == nullptr || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) return forward();
-  ordering.skipped_waits.complete();
+  begin_export();
   const Description block =
       describe(registry, address, *static_cast<const unsigned char*>(value) != 0);
   if (block.state == State::kFreed) return CUDA_ERROR_INVALID_VALUE;
@@ -160,7 +160,7 @@ CUresult PointerCalls::set_attribute(Forward forward, const void* value,
 
 CUresult PointerCalls::export_for_ipc(Forward forward, CUipcMemHandle* /*handle*/,
                                       CUdeviceptr address) {
-  ordering.skipped_waits.complete();
+  begin_export();
   const Description block = describe(registry, address, true);
   if (block.state == State::kFreed) return CUDA_ERROR_INVALID_VALUE;
   const CUresult result = rescue.retry(forward);
@@ -170,7 +170,7 @@ CUresult PointerCalls::export_for_ipc(Forward forward, CUipcMemHandle* /*handle*
 }
 
 CUresult PointerCalls::export_for_rdma(Forward forward, void* /*handle*/, CUdeviceptr address) {
-  ordering.skipped_waits.complete();
+  begin_export();
   if (refuses_rdma(registry, describe(registry, address, true))) return CUDA_ERROR_NOT_SUPPORTED;
   return rescue.retry(forward);
 }

@@ -71,6 +71,11 @@ Captures::Origin Captures::origin_of(CUstream stream) {
   return origin;
 }
 
+bool Captures::permit_caller() {
+  return any_open() && !unseen_ &&
+         (RelaxedCapture().mode_before() == CU_STREAM_CAPTURE_MODE_RELAXED || !find_forbidding());
+}
+
 bool Captures::find_forbidding() {
   const Lock lock(mutex_);
   return unseen_ || std::any_of(open_.begin(), open_.end(), [](const Capture& each) {

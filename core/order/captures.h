@@ -24,6 +24,9 @@ class Captures {
   // Whether the driver might refuse the calling thread a cudaMalloc or a cudaFree, on any device.
   bool may_forbid_caller() { return any_open() && find_forbidding(); }
 
+  // Whether a capture is open that lets it. This also asks for the thread's own mode.
+  bool permit_caller();
+
   CUresult begin(CUstream stream, CUdevice device, CUstreamCaptureMode mode, Forward begin_capture);
 
   // For a wait for an event, by which a stream of any device can join a capture.

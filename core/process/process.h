@@ -8,6 +8,7 @@
 #include "core/calls/memory.h"
 #include "core/calls/pointers.h"
 #include "core/calls/pool_controls.h"
+#include "core/calls/spilled.h"
 #include "core/calls/streams.h"
 #include "core/calls/work.h"
 #include "core/observe/publisher.h"
@@ -26,6 +27,7 @@ struct Process {
                  MemoryCalls,
                  PointerCalls,
                  PoolCalls,
+                 SpilledCalls,
                  StreamCalls,
                  WorkCalls {
     explicit Calls(const Parts& parts)
@@ -35,6 +37,7 @@ struct Process {
           MemoryCalls{parts},
           PointerCalls{parts},
           PoolCalls{parts},
+          SpilledCalls{parts, *this},
           StreamCalls{parts},
           WorkCalls{parts} {}
   };

@@ -71,7 +71,7 @@ class Context : public ContextFences {
   StableList<Stream> streams;
   Stream& legacy_stream;
   const std::unique_ptr<Pool> malloc_pool;  // The backend's.
-  ArenaMalloc spill_pool;                   // For cudaMalloc blocks that do not fit on the card.
+  ArenaMalloc spill_pool;                   // For cudaMalloc blocks that are to spill or move.
   std::deque<PinnedCache> pinned_caches;    // By flags.
   ForwardingPool forwarded;
   ForwardingPool forwarded_pinned;

@@ -49,13 +49,14 @@ void DeviceSpill::give_back(size_t bytes, Handle pages) {
   pages_.give_back(device.properties, bytes, pages);
 }
 
-void DeviceSpill::tell() {
+void DeviceSpill::tell(bool has_spilled) {
   const size_t card = device.limit.value_or(device.total);
   size_t spilled = 0;
   bool is_first = false;
   {
     const Lock lock(mutex_);
-    spilled = device.spilled;
+    spilled =
+        has_spilled ? device.spilled.load() : std::min<size_t>(device.spilled, tally_.use.bytes);
     const uint64_t time = nanoseconds_now();
     const bool reminds =
         spilled > 0 && time - tally_.last_nanoseconds >= kNanosecondsBetweenReminders;

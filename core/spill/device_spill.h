@@ -4,6 +4,7 @@
 #include "core/model/spill_use.h"
 #include "core/registry/registry.h"
 #include "core/spill/host_pages.h"
+#include "core/spill/tensor_heat.h"
 
 namespace gpumem {
 
@@ -23,10 +24,20 @@ class DeviceSpill final : public Overflow {
   void give_back(size_t bytes, Handle pages) override;
 
   // Counts and records the change since the last call. The caller holds none of the pools' locks.
-  void tell();
+  // A rise is put down to the calling thread's line, so only a thread that `has_spilled` tells one.
+  void tell(bool has_spilled = false);
   SpillUse use();
 
+  // What can come back to the card. Memory from cuMemCreate cannot.
+  size_t movable_bytes() const {
+    size_t bytes = 0;
+    for (const Arena& arena : device.arenas) bytes += arena.bytes_on_host();
+    return bytes;
+  }
+
   Device& device;
+  TensorHeat heat;
+  std::atomic<bool> torch_has_failed{false};
   Relaxed<Duration::rep> last_spill;
 
  private:

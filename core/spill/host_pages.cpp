@@ -1,6 +1,7 @@
 #include "core/spill/host_pages.h"
 
 #include <algorithm>
+#include <vector>
 
 namespace gpumem {
 
@@ -32,6 +33,14 @@ void HostPages::give_back(const DeviceProperties& card, size_t bytes, Handle pag
   const Lock lock(mutex_);
   idle_.push_back({card.ordinal, bytes, pages, now()});
   idle_bytes_ += bytes;
+}
+
+void HostPages::prepare(const DeviceProperties& card, size_t bytes, size_t count) {
+  std::vector<Handle> ready;
+  ready.reserve(count);
+  for (Handle pages = 0; ready.size() < count && take(card, bytes, pages) == CUDA_SUCCESS;)
+    ready.push_back(pages);
+  for (const Handle pages : ready) give_back(card, bytes, pages);
 }
 
 size_t HostPages::room() {

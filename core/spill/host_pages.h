@@ -21,6 +21,9 @@ class HostPages {
 
   CUresult take(const DeviceProperties& card, size_t bytes, Handle& pages);
   void give_back(const DeviceProperties& card, size_t bytes, Handle pages);
+
+  // Has `count` pages of this size lie ready, as far as the bound allows.
+  void prepare(const DeviceProperties& card, size_t bytes, size_t count);
   size_t room();  // Idle pages count as room.
 
   // Releases the oldest, if it came back before that time. Returns whether it did.

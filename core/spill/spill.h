@@ -6,7 +6,7 @@
 
 namespace gpumem {
 
-// A spilled block is an arena's, and some of the chunks under it are host pages. To bring one back,
+// A spilled block is an arena's, and some of the chunks under it are host pages. To move one,
 // its addresses are unmapped for a moment. So with the setting on, every hooked call runs inside
 // the gate `calls_`, and a move happens only while that is closed and empty, and every context is
 // idle. mutex_ keeps two threads from making one device's object.
@@ -33,7 +33,15 @@ class Spill {
   // bytes may be used after all.
   bool should_use_headroom(Device& device, size_t bytes, CUresult result, bool pool_may_retry);
 
-  // Runs one of the program's calls, and afterwards may bring spilled memory back.
+  // Once PyTorch has run out, its large segments come from the arena even if they fit. The pages
+  // that it seldom hands out can then change places with busy ones on the host.
+  bool wants_movable(Device& device, size_t bytes);
+  void note_tensor(Device& device, Address address, int64_t change);
+
+  // The program exports memory for IPC or RDMA, so what fits must stay as and where it is.
+  void note_sharing() { is_sharing_ = true; }
+
+  // Runs one of the program's calls, and afterwards may move spilled memory.
   CUresult around(Forward call);
 
   // Releases host pages that have lain unused, or with `all` any that are idle.
@@ -43,8 +51,10 @@ class Spill {
   [[gnu::tls_model("initial-exec")]] static inline thread_local bool is_inside = false;
 
   bool lets_failure_through(bool pool_may_retry) const;
-  void bring_back(DeviceSpill& spill);
-  void move_while_idle(DeviceSpill& spill, Time deadline);
+  bool all_are_idle();
+  void move_if_idle(DeviceSpill& spill);
+  static std::vector<TensorHeat::Exchange> plan_exchanges(DeviceSpill& spill);
+  void move(DeviceSpill& spill, const std::vector<TensorHeat::Exchange>& exchanges, Time deadline);
 
   const Settings& settings_;
   Ordering& ordering_;
@@ -56,6 +66,7 @@ class Spill {
   Mutex<Rank::kLeaf> mutex_;
   Gate calls_;
   Relaxed<Duration::rep> next_move_;
+  std::atomic<bool> is_sharing_{false};
 };
 
 }  // namespace gpumem

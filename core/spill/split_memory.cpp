@@ -20,12 +20,21 @@ CUresult SplitMemory::make(size_t bytes) {
   if (part.bytes > 0 &&
       driver.cuMemCreate(&part.handle, part.bytes, &properties, 0) == CUDA_SUCCESS)
     bytes_ += parts_.emplace_back(part).bytes;
+  if (bytes_ == 0) GPUMEM_TRY(check_properties());
   while (bytes_ < bytes) {
     part = {0, std::min(bytes - bytes_, kLargestOnHost), true};
     GPUMEM_TRY(overflow_.take(part.bytes, part.handle));
     bytes_ += parts_.emplace_back(part).bytes;
   }
   return CUDA_SUCCESS;
+}
+
+// Libraries learn what the device supports from the driver's refusals.
+CUresult SplitMemory::check_properties() const {
+  Overflow::Handle page = 0;
+  const CUresult result = driver.cuMemCreate(&page, kDriverPage, &properties, 0);
+  if (result == CUDA_SUCCESS) driver.cuMemRelease(page);
+  return result == CUDA_ERROR_OUT_OF_MEMORY ? CUDA_SUCCESS : result;
 }
 
 CUresult SplitMemory::map(CUdeviceptr address, size_t bytes, size_t offset) const {

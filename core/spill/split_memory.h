@@ -32,6 +32,8 @@ class SplitMemory {
     bool on_host;
   };
 
+  CUresult check_properties() const;
+
   Overflow& overflow_;
   std::vector<Part> parts_;
   size_t bytes_ = 0;

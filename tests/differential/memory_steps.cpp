@@ -167,7 +167,7 @@ void free_async(World& w, const Operands& o) {
   w.require_usable(block, stream);
   if (!CALL(w, MemFreeAsync, block.address, stream.handle)) return;
   if (w.driver() == nullptr && (block.host_can_read() || w.is_captured(stream))) return;
-  w.queue(stream);
+  queue_async_free(w, stream);
   if (block.kind != Kind::kAsync) w.pools[World::device_of(block.context)].counts_are_exact = false;
   w.blocks.erase(o[0]);
 }

@@ -108,11 +108,21 @@ TEST(Pools, FirstFailureEmptiesThePoolBeforeAnythingSpills) {
              "GPUMEM_SPILL=512M: up to 440 MiB on the host. A card of 4.43 GiB would do.");
 }
 
+TEST(Pools, SpillThatTakesLongCountsWholeForItsOwnLine) {
+  const std::string text =
+      with_frameworks("gpumem run --spill 512M --backtrace -- python3 pools.py spills_slowly")
+          .errors;
+  EXPECT_HAS(text, "so 440 MiB went to host memory");
+  EXPECT_HAS(first_row_after("by bytes spilled", text),
+             "440 MiB  runs_out (" + script_line("FAILS"));
+}
+
 TEST(Pools, PyTorchSeesNoFailureWhereItWouldNotTryAgain) {
-  const Outcome outcome =
-      with_frameworks("gpumem run --spill 512M -- python3 pools.py in_a_private_pool");
-  EXPECT_EQ(outcome.status, 0) << outcome.errors;
-  EXPECT_HAS(outcome.errors, "spilled   up to 440 MiB");
+  for (const std::string how : {"in_a_private_pool", "with_its_pool_off"}) {
+    const Outcome outcome = with_frameworks("gpumem run --spill 512M -- python3 pools.py " + how);
+    EXPECT_EQ(outcome.status, 0) << outcome.errors;
+    EXPECT_HAS(outcome.errors, "spilled   up to 440 MiB");
+  }
 }
 
 TEST(Pools, BudgetsAndReplaysDoNotTakeThePoolsIdleBytesForNeed) {

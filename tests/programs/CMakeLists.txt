@@ -92,6 +92,7 @@ target_compile_options(service PRIVATE -g -O0)
 test_program(torch_profiler library torch_pool.cpp)
 target_compile_definitions(torch_profiler PRIVATE PROFILER)
 test_program(torch_pool library torch_pool.cpp torch_profiler sim)
+target_compile_options(torch_pool PRIVATE -O0)  # Keeps its frames.
 test_program(stand_in_nvml library nvml.cpp sim)
 set_target_properties(torch_profiler PROPERTIES OUTPUT_NAME c10)
 set_target_properties(torch_pool PROPERTIES OUTPUT_NAME c10_cuda)

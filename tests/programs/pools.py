@@ -55,9 +55,20 @@ def runs_out():
     return held
 
 
+def spills_slowly():
+    torch.pool.slow_down_mapping()
+    runs_out()
+
+
 def in_a_private_pool():
     torch.pool.use_private_pool()
     return torch.empty(1000 * MIB), torch.empty(1200 * MIB)
+
+
+def with_its_pool_off():
+    held = torch.empty(1000 * MIB)
+    assert torch.pool.allocate_without_pool(2400) == 0
+    return held
 
 
 def is_past_its_fraction():

@@ -1,8 +1,11 @@
 // Stands in for PyTorch's libc10_cuda.so, or with PROFILER for its libc10.so.
 #include <cuda.h>
+#include <dlfcn.h>
 
 #include <cstdint>
 #include <map>
+
+#include "tools/sim/control.h"
 
 // NOLINTBEGIN(readability-identifier-naming): these are PyTorch's names.
 namespace c10 {
@@ -48,6 +51,12 @@ std::multimap<int64_t, CUdeviceptr> idle;  // Each segment has one tensor of hal
 
 void* as_pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }  // NOLINT
 
+// PyTorch's pool is several calls deep, and gpumem counts on that.
+CUresult new_segment(CUdeviceptr& address, int64_t bytes,
+                     int depth = 3) {  // NOLINT(misc-no-recursion)
+  return depth == 0 ? cuMemAlloc(&address, bytes) : new_segment(address, bytes, depth - 1);
+}
+
 }  // namespace
 
 uint64_t c10::cuda::MemPool::uid_ = 1;
@@ -59,15 +68,26 @@ extern "C" CUdeviceptr new_tensor(int64_t bytes) {
   CUdeviceptr address = 0;
   if (const auto found = idle.extract(bytes)) {
     address = found.mapped();
-  } else if (cuMemAlloc(&address, 2 * bytes) != CUDA_SUCCESS) {
+  } else if (new_segment(address, 2 * bytes) != CUDA_SUCCESS) {
     for (; !idle.empty(); idle.erase(idle.begin())) cuMemFree(idle.begin()->second);
-    if (c10::cuda::MemPool::uid_ > 1 || cuMemAlloc(&address, 2 * bytes) != CUDA_SUCCESS) {
+    if (c10::cuda::MemPool::uid_ > 1 || new_segment(address, 2 * bytes) != CUDA_SUCCESS) {
       c10::reportOutOfMemoryToProfiler(bytes, 0, 0, kCard);
       return 0;
     }
   }
   c10::reportMemoryUsageToProfiler(as_pointer(address), bytes, 0, 0, kCard);
   return address;
+}
+
+extern "C" CUresult allocate_without_pool(int mebibytes) {
+  CUdeviceptr address = 0;
+  return cuMemAlloc(&address, int64_t{mebibytes} << 20);
+}
+
+extern "C" void slow_down_mapping() {
+  reinterpret_cast<decltype(&gpusim_controls)>(
+      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "gpusim_controls"))()
+      ->slow_down("cuMemMap", 5);
 }
 
 extern "C" void refuse_tensor(int bytes) { c10::reportOutOfMemoryToProfiler(bytes, 0, 0, kCard); }

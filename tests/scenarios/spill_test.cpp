@@ -1,4 +1,6 @@
 // GPUMEM_SPILL: what does not fit goes to the host, acts as device memory, and comes back.
+#include <array>
+
 #include "tests/support/scenario.h"
 
 namespace gpumem::test {
@@ -139,6 +141,80 @@ TEST(Spill, BlockComesBackWithItsContentsOnceTheCardHasRoom) {
     EXPECT_EQ(spilled_mebibytes(outcome, "bytes"), 0);
     EXPECT_GE(outcome.number("/devices/0/spill/seconds"), 0.5);
   }
+}
+
+TEST(Spill, BlockComesBackInAProgramWhoseOnlyWaitIsACopy) {
+  const Outcome outcome = scenario(kSpills, [] {
+    const CUdeviceptr spike = device_block(kRoom);
+    const CUdeviceptr kept = device_block(4 * kMiB);
+    OK(cu.MemFree(spike));
+    std::this_thread::sleep_for(std::chrono::milliseconds(550));
+    int word = 0;
+    fill(kept, 4 * kMiB, 5);
+    OK(cu.MemcpyDtoH(&word, kept, sizeof word));
+    REQUIRE_EQ(word, 5);
+  });
+  EXPECT_EQ(spilled_mebibytes(outcome), 4);
+  EXPECT_EQ(spilled_mebibytes(outcome, "bytes"), 0);
+}
+
+TEST(Spill, MemoryThatCannotComeBackLeavesTheCachesAlone) {
+  NEEDS_SIMULATOR();
+  scenario(kSmallCard, [] {
+    const CUdeviceptr spike = device_block(kRoom);
+    mapped_block(2 * kMiB);
+    OK(cu.MemFree(spike));
+    uint64_t threshold = UINT64_MAX;
+    OK(cu.MemPoolSetAttribute(default_pool(), CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold));
+    OK(cu.MemFreeAsync(async_block(100 * kMiB, nullptr), nullptr));
+    std::this_thread::sleep_for(std::chrono::milliseconds(550));
+    OK(cu.CtxSynchronize());
+    REQUIRE(pool_attribute(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) >= 100 * kMiB);
+  });
+}
+
+TEST(Spill, MappedMemoryIsOneAllocationWithTheDriversRefusals) {
+  scenario(kSpills, [] {
+    CUmemAllocationProp properties = device_memory_properties();
+    properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_FABRIC;
+    CUmemGenericAllocationHandle handle = 0;
+    const CUresult with_room = cu.MemCreate(&handle, 2 * kMiB, &properties, 0);
+    const CUdeviceptr block = mapped_block(400 * kMiB);
+    REQUIRE_EQ(cu.MemCreate(&handle, 2 * kMiB, &properties, 0), with_room);
+    CUdeviceptr base = 0;
+    size_t bytes = 0;
+    OK(cu.MemGetAddressRange(&base, &bytes, block + 399 * kMiB));
+    REQUIRE(base == block && bytes == 400 * kMiB);
+    std::array<uint64_t, 2> ids{};
+    OK(cu.PointerGetAttribute(ids.data(), CU_POINTER_ATTRIBUTE_BUFFER_ID, block));
+    OK(cu.PointerGetAttribute(&ids[1], CU_POINTER_ATTRIBUTE_BUFFER_ID, block + 399 * kMiB));
+    REQUIRE_EQ(ids[0], ids[1]);
+  });
+}
+
+TEST(Spill, CopyWithinTheCardDoesNotWaitForEarlierWork) {
+  scenario(kSpills, [] {
+    const CUdeviceptr on_card = device_block(kRoom);
+    for (const CUdeviceptr spilled : {device_block(2 * kMiB), mapped_block(2 * kMiB)}) {
+      fill(on_card, kMiB, 6, nullptr, 300);
+      OK(cu.MemcpyDtoD(spilled, on_card, kMiB));
+      REQUIRE_EQ(cu.StreamQuery(nullptr), CUDA_ERROR_NOT_READY);
+      REQUIRE(holds(spilled, kMiB, 6));
+    }
+  });
+}
+
+// As PyTorch allocates inside torch.cuda.graph.
+TEST(Spill, RelaxedThreadCanSpillDuringACapture) {
+  NEEDS_SIMULATOR();
+  scenario(kSmallCard, [] {
+    CUstream stream = new_stream();
+    OK(cu.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    OK(cu.ThreadExchangeStreamCaptureMode(&mode));
+    device_block(300 * kMiB);
+    OK(finish_capture(stream));
+  });
 }
 
 TEST(Spill, BlockKeepsItsContentsWhicheverCallFailsAsItComesBack) {

@@ -127,6 +127,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
   SIM_ENTER();
   if (machine().has_trait("no_vmm")) return CUDA_ERROR_NOT_SUPPORTED;
   SIM_REQUIRE(properties != nullptr && bytes > 0 && bytes % kPage == 0);
+  if (properties->requestedHandleTypes == CU_MEM_HANDLE_TYPE_FABRIC)
+    return CUDA_ERROR_NOT_PERMITTED;
   const bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
   const int device = on_device ? properties->location.id : kHost;
   if (!take_memory(device, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;

@@ -1,4 +1,5 @@
-// Peer access, and copies from device memory to device memory. None of them blocks the host.
+// Peer access, and copies from device memory to device memory. Only cuMemcpyDtoD on mapped host
+// pages blocks the host.
 // Unconfirmed: all that concerns two cards. It follows NVIDIA's documentation where that speaks.
 #include <cstring>
 
@@ -15,6 +16,11 @@ struct End {
 
 bool are_peers(int device, int other) {
   return device != other && !machine().has_trait("no_peers");
+}
+
+bool has_host_pages(CUdeviceptr address) {
+  const Allocation& memory = allocation_at(address)->second;
+  return memory.kind == Allocation::Kind::kMapped && memory.device == kHost;
 }
 
 // The bytes must lie in one allocation, or in mappings that follow one another.
@@ -134,7 +140,11 @@ CUresult cuCtxDisablePeerAccess(CUcontext owner) {
 
 CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
   SIM_ENTER();
-  return copy_on_devices(to, from, bytes, CU_STREAM_LEGACY);
+  CUstream stream = CU_STREAM_LEGACY;
+  SIM_TRY(copy_on_devices(to, from, bytes, stream));
+  if (bytes == 0 || (!has_host_pages(to) && !has_host_pages(from))) return CUDA_SUCCESS;
+  SIM_TRY(begin_work(stream));
+  return wait_for(stream->clock, stream->context);
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {

@@ -68,6 +68,15 @@ class Arena final : public Pool {
     const Lock lock(mutex_);
     return chunks_.bring_one_back(stream);
   }
+  bool exchange(Span on_host, Span on_card, CUstream stream) {
+    const Lock lock(mutex_);
+    vacate_moved();  // A chunk that has moved is at two addresses until then.
+    return moved_.empty() && chunks_.exchange(on_host, on_card, stream);
+  }
+  void list_largest(std::vector<Span>& on_host, std::vector<Span>& on_card) {
+    const Lock lock(mutex_);
+    chunks_.list_largest(on_host, on_card);
+  }
   bool is_on_host(Span span) {
     const Lock lock(mutex_);
     return chunks_.is_on_host(span);
@@ -76,9 +85,10 @@ class Arena final : public Pool {
   // Makes an arena that holds nothing like a new one, to stand in for `pool`.
   void start_afresh(CUmemoryPool pool);
 
-  // These three read only what is thread-safe.
+  // These four read only what is thread-safe.
   bool contains(Address address) const NO_LOCK_ANALYSIS { return chunks_.contains(address); }
   size_t held_bytes() const NO_LOCK_ANALYSIS { return chunks_.bytes(); }
+  size_t bytes_on_host() const NO_LOCK_ANALYSIS { return chunks_.bytes_on_host(); }
   size_t free_bytes() const NO_LOCK_ANALYSIS;  // In no block, whatever the threshold is.
 
   size_t peak_held_bytes() const { return peak_held_; }

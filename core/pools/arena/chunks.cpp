@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/driver/scopes.h"
-#include "core/os/output.h"
 
 namespace gpumem {
 
@@ -67,6 +66,7 @@ CUresult Chunks::map(Span span, Overflow* overflow) {
     }
     GPUMEM_TRY(overflow->take(end - start, memory));
     on_host_[start] = memory;
+    bytes_on_host_ += end - start;
     return CUDA_SUCCESS;
   };
   GPUMEM_TRY(map(span, create));
@@ -75,51 +75,6 @@ CUresult Chunks::map(Span span, Overflow* overflow) {
   bytes_ += span.size();
   account_.add_held(span.size());
   return CUDA_SUCCESS;
-}
-
-CUresult Chunks::show(Span span, CUmemGenericAllocationHandle memory) {
-  GPUMEM_TRY(driver.cuMemMap(span.start, span.size(), 0, memory, 0));
-  const CUresult result =
-      driver.cuMemSetAccess(span.start, span.size(), access_.data(), access_.size());
-  if (result != CUDA_SUCCESS) driver.cuMemUnmap(span.start, span.size());
-  return result;
-}
-
-bool Chunks::bring_one_back(CUstream stream) {
-  if (on_host_.empty()) return false;
-  const auto [start, pages] = *on_host_.begin();
-  const Span chunk{start, mapped_.at(start)};
-  CUmemGenericAllocationHandle memory = 0;
-  if (overflow_->room_on_card(chunk.size()) < chunk.size() ||
-      driver.cuMemCreate(&memory, chunk.size(), &properties_, 0) != CUDA_SUCCESS)
-    return false;
-  CUdeviceptr staging = 0;
-  bool is_copied = false;
-  if (driver.cuMemAddressReserve(&staging, chunk.size(), 0, 0, 0) == CUDA_SUCCESS) {
-    if (show({staging, staging + chunk.size()}, memory) == CUDA_SUCCESS) {
-      is_copied = driver.cuMemcpyDtoDAsync(staging, start, chunk.size(), stream) == CUDA_SUCCESS &&
-                  driver.cuStreamSynchronize(stream) == CUDA_SUCCESS;
-      driver.cuMemUnmap(staging, chunk.size());
-    }
-    driver.cuMemAddressFree(staging, chunk.size());
-  }
-  const bool is_unmapped = is_copied && driver.cuMemUnmap(start, chunk.size()) == CUDA_SUCCESS;
-  const bool is_moved = is_unmapped && show(chunk, memory) == CUDA_SUCCESS;
-  driver.cuMemRelease(memory);
-  // That release makes room for the old mapping. Only a context that has faulted should refuse it.
-  if (is_unmapped && !is_moved && show(chunk, pages) != CUDA_SUCCESS)
-    warn(
-        "the driver refused to map a block that GPUMEM_SPILL had put on the host. Its next use "
-        "will fail.");
-  if (!is_moved) return false;
-  on_host_.erase(start);
-  overflow_->give_back(chunk.size(), pages);
-  return true;
-}
-
-bool Chunks::is_on_host(Span span) const {
-  const auto after = on_host_.lower_bound(span.end);
-  return after != on_host_.begin() && mapped_.at(std::prev(after)->first) > span.start;
 }
 
 CUresult Chunks::move(Span span, Address to) {
@@ -163,8 +118,8 @@ CUresult Chunks::map(Span span, MemoryFor memory_for) {
 
 void Chunks::forget_chunks(Span span) {
   for (auto chunk = on_host_.lower_bound(span.start);
-       chunk != on_host_.end() && chunk->first < span.end; chunk = on_host_.erase(chunk))
-    overflow_->give_back(mapped_.at(chunk->first) - chunk->first, chunk->second);
+       chunk != on_host_.end() && chunk->first < span.end;)
+    give_back_pages((chunk++)->first);
   mapped_.erase(mapped_.lower_bound(span.start), mapped_.lower_bound(span.end));
 }
 
@@ -224,6 +179,9 @@ void Chunks::check_invariants() const {
     bytes += end - start;
   }
   CHECK(bytes == bytes_);
+  size_t on_host = 0;
+  for (const auto& [start, pages] : on_host_) on_host += mapped_.at(start) - start;
+  CHECK(on_host == bytes_on_host_);
 }
 
 }  // namespace gpumem

@@ -13,7 +13,7 @@
 namespace gpumem {
 
 // Invariant: chunks and holes do not overlap, and bytes_ is the sum of the chunks.
-// Only contains() and bytes() are thread-safe; the arena's lock guards the rest.
+// Only contains() and the counts of bytes are thread-safe; the arena's lock guards the rest.
 class Chunks {
  public:
   // A chunk goes back only whole, so this is the most that one small block can pin.
@@ -23,6 +23,7 @@ class Chunks {
 
   bool contains(Address address) const;
   size_t bytes() const { return bytes_; }
+  size_t bytes_on_host() const { return bytes_on_host_; }
   size_t granule();
   Duration quickest_growth() const { return quickest_growth_; }
 
@@ -36,10 +37,14 @@ class Chunks {
   // changed.
   CUresult map(Span span, Overflow* overflow = nullptr);
 
-  // Copies a chunk from the host to the card, and maps it in the same place. Nothing may be using
-  // it. False if there is none, or no room for it.
+  // These two move contents and keep addresses, so nothing may be using the chunks. The first takes
+  // one from the host to the card, and gives false if there is none, or no room for it. The second
+  // makes two of one size change places.
   bool bring_one_back(CUstream stream);
+  bool exchange(Span on_host, Span on_card, CUstream stream);
+
   bool is_on_host(Span span) const;  // Any of it.
+  void list_largest(std::vector<Span>& on_host, std::vector<Span>& on_card) const;
 
   // The whole chunks at the end of `span` that come nearest to `wanted` bytes.
   enum class Fit { kAtLeast, kAtMost };
@@ -68,7 +73,12 @@ class Chunks {
       FunctionRef<CUresult(Address start, Address& end, CUmemGenericAllocationHandle& memory)>;
   CUresult map(Span span, MemoryFor memory_for);
   void forget_chunks(Span span);
-  CUresult show(Span span, CUmemGenericAllocationHandle memory);
+
+  // In chunks_on_host.cpp.
+  bool bring_back(Span chunk, Overflow::Handle memory, CUstream stream);
+  void give_back_pages(Address start);
+  bool replace(Span chunk, Overflow::Handle old, Overflow::Handle fresh, CUstream stream);
+  CUresult show(Span span, Overflow::Handle memory);
 
   Account& account_;
   CUmemAllocationProp properties_{};
@@ -83,6 +93,7 @@ class Chunks {
   std::map<Address, Overflow::Handle> on_host_;  // Some of those.
   Duration quickest_growth_{};
   Relaxed<size_t> bytes_;
+  Relaxed<size_t> bytes_on_host_;
 };
 
 }  // namespace gpumem
