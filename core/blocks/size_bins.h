@@ -56,6 +56,16 @@ class SizeBins {
     return best;
   }
 
+  // The oldest in the highest bin that is not above the one for `size`, or null.
+  Block* largest_up_to(size_t size) const {
+    const unsigned bin = bin_of(size);
+    uint64_t candidates = words_[bin / 64] & (bit(bin % 64) * 2 - 1);
+    for (unsigned word = bin / 64;; candidates = words_[--word]) {
+      if (candidates != 0) return bins_[word * 64 + std::bit_width(candidates) - 1].back();
+      if (word == 0) return nullptr;
+    }
+  }
+
   // Visits, smaller bins first, until `visit` returns true. Some below `size` may be visited too.
   // `visit` must not change the bins unless it ends the walk.
   template <typename Visit>

@@ -61,6 +61,18 @@ TEST_P(LiveBlocks, FewSmallOnesDoNotKeepThePagesOfIdleOnes) {
   });
 }
 
+// As the lists of an index do: a long one and a short one for each of many keys, doubling in turn.
+TEST(GrowingLists, OnlyTheLongOnesGoBackToMakeRoom) {
+  const Outcome outcome = scenario({}, [] {
+    std::vector<CUdeviceptr> lists(2000);
+    for (size_t bytes = 16 * kKiB; bytes <= 64 * kKiB; bytes *= 2) {
+      for (size_t i = 0; i < lists.size(); ++i)
+        OK(cu.MemFree(std::exchange(lists[i], device_block(i % 2 == 0 ? bytes : bytes / 32))));
+    }
+  });
+  EXPECT_LE(outcome.number("/devices/0/driver/releases"), 2000);
+}
+
 TEST_P(LiveBlocks, FreeMemoryReturnsExactlyToItsEarlierValue) {
   const Source source = GetParam();
   for (const bool beside_a_live_block : {false, true}) {

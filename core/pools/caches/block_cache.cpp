@@ -228,12 +228,15 @@ Block* BlockCache::take(Block* block) {
   return block;
 }
 
+// Each release costs the same, so of the small blocks that are in the way the largest go first.
+// On a card, the last few MiB of them can stay: they are most of the blocks, and too few to strand.
 Block* BlockCache::first_to_go(Stamp freed_by) const {
-  Block* block = freed_by == kInTheWay ? bins_.find(kAlignment) : bins_.oldest();
-  if (block == nullptr) return nullptr;
-  const bool is_due =
-      freed_by == kInTheWay ? block->size <= kLargestPacked : block->stamp <= freed_by;
-  return is_due ? block : nullptr;
+  if (freed_by == kInTheWay) {
+    const size_t may_stay = traits.kind.host_can_read ? 0 : kMostStranded / 2;
+    return census_.small_idle() > may_stay ? bins_.largest_up_to(kLargestPacked) : nullptr;
+  }
+  Block* block = bins_.oldest();
+  return block != nullptr && block->stamp <= freed_by ? block : nullptr;
 }
 
 // In a loop over more than fits, the oldest block is the next to be needed. So while even that one

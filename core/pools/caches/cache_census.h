@@ -46,6 +46,7 @@ class CacheCensus {
 
   // Idle bytes in a page with a block that is in use.
   size_t stranded() const { return mixed_.idle_bytes; }
+  size_t small_idle() const { return mixed_.idle_bytes + idle_only_.idle_bytes; }
 
   // What no block fills of the pages that have only idle blocks, and of all pages.
   size_t idle_padding() const { return idle_only_.pages * kDriverPage - idle_only_.idle_bytes; }
