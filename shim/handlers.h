@@ -63,6 +63,7 @@ constexpr auto on_memset(std::string_view async) {
 
 constexpr auto on_copy(std::string_view async) {
   return [=](Process& process, const auto& call, auto first, auto... rest) {
+    Activity::note_possible_wait();
     const auto must_queue = [=](const SpilledCalls& calls) {
       if constexpr (sizeof...(rest) == 0) {
         return calls.must_queue(first);

@@ -58,10 +58,11 @@ CUresult Allocator::free_claimed(Block* block, const FreeRequest& request) {
   // The current context's fault counts too, whoever's the block is.
   if (ordering_.faulted && is_sticky(state_of(CU_STREAM_LEGACY).error)) return refuse(request);
   pool.context->driver_frees().note_hidden_wait();
-  if (spill_.is_on() && pool.traits.backing == Pool::Backing::kMapping)
-    spill_.of(context_of(pool)->device).heat.forget({block->address, block->end()});
+  const Span span{block->address, block->end()};
   Reason reason{};
   GPUMEM_TRY(wait_and_free(block, request, reason));
+  if (Context& context = *context_of(pool); &pool == &context.spill_pool)
+    spill_.after_free(context.device, span);
   if (!pool.traits.kind.on_host) pool.account.statistics.count(reason);
   return CUDA_SUCCESS;
 }

@@ -44,6 +44,7 @@ CUresult EventCalls::wait(Forward wait_for_event, CUstream stream, CUevent event
 }
 
 CUresult EventCalls::complete(Forward forward, CUevent event) {
+  Activity::note_possible_wait();
   return registry.events.wait(event, forward, [](const EventChains::Points& points) {
     for (const auto& [stream, stamp] : points) stream->timeline.retire(stamp);
   });

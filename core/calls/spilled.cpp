@@ -4,35 +4,29 @@
 
 namespace gpumem {
 
-std::optional<int> SpilledCalls::device_of_mapping(CUdeviceptr address) const {
-  if (const Arena* arena = registry.arena_holding(address))
-    return arena->bytes_on_host() > 0 ? std::optional<int>(arena->account.device) : std::nullopt;
-  const std::optional<MappingCalls::Spilled> spilled = mappings.spilled_at(address);
-  return spilled ? std::optional(spilled->device) : std::nullopt;
+bool SpilledCalls::may_be_on_host(CUdeviceptr address) const {
+  const Arena* arena = registry.arena_holding(address);
+  return arena != nullptr ? arena->bytes_on_host() > 0 : mappings.spilled_at(address).has_value();
 }
 
-// Not managed memory, nor another context's, nor a block whose copies are all to wait.
-bool SpilledCalls::is_on_current_card(CUdeviceptr address) const {
-  const Context* current = registry.current_context();
-  if (current == nullptr) return false;
-  if (const std::optional<int> device = device_of_mapping(address))
-    return *device == current->device.properties.ordinal;
+bool SpilledCalls::stands_for_card(CUdeviceptr address) const {
   const auto ask = [&](CUpointer_attribute attribute) {
     uint64_t value = 0;
     driver.cuPointerGetAttribute(&value, attribute, address);
     return value;
   };
-  const Address context = ask(CU_POINTER_ATTRIBUTE_CONTEXT);
-  return ask(CU_POINTER_ATTRIBUTE_MEMORY_TYPE) == CU_MEMORYTYPE_DEVICE &&
-         ask(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) == current->device.device &&
-         ask(CU_POINTER_ATTRIBUTE_IS_MANAGED) == 0 && ask(CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) == 0 &&
-         (context == 0 || context == to_address(current->handle()));
+  return may_be_on_host(address) ||
+         (ask(CU_POINTER_ATTRIBUTE_MEMORY_TYPE) == CU_MEMORYTYPE_DEVICE &&
+          ask(CU_POINTER_ATTRIBUTE_IS_MANAGED) == 0);
 }
 
-// In a capture the two forms get different answers.
+// The two forms differ in a capture, between contexts, and where SYNC_MEMOPS is set.
 bool SpilledCalls::must_queue(CUdeviceptr to, CUdeviceptr from) const {
-  return (device_of_mapping(to) || device_of_mapping(from)) && !ordering.captures.any_open() &&
-         is_on_current_card(to) && is_on_current_card(from);
+  unsigned flags = 0;
+  return (may_be_on_host(to) || may_be_on_host(from)) && !ordering.captures.any_open() &&
+         registry.contexts().size() == 1 && !spill.is_sharing() &&
+         driver.cuCtxGetFlags(&flags) == CUDA_SUCCESS && (flags & CU_CTX_SYNC_MEMOPS) == 0 &&
+         stands_for_card(to) && stands_for_card(from);
 }
 
 CUresult SpilledCalls::change_graphs_copy(Forward forward) {

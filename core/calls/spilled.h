@@ -25,8 +25,8 @@ struct SpilledCalls : Parts {
   MappingCalls& mappings;
 
  private:
-  std::optional<int> device_of_mapping(CUdeviceptr address) const;
-  bool is_on_current_card(CUdeviceptr address) const;
+  bool may_be_on_host(CUdeviceptr address) const;
+  bool stands_for_card(CUdeviceptr address) const;
 };
 
 }  // namespace gpumem

@@ -63,6 +63,7 @@ CUresult StreamCalls::retire_on_success(Forward forward, Stream* stream) {
   const Stamp stamp = stream == nullptr || stream->all_retired() ? 0 : fence_clock.advance();
   GPUMEM_TRY(rescue.retry(forward));
   if (stream != nullptr) stream->timeline.retire(stamp);
+  Activity::note_possible_wait();
   return CUDA_SUCCESS;
 }
 

@@ -11,6 +11,17 @@ struct WorkCalls : Parts {
   // Any call can run out of memory.
   CUresult retry(Forward forward) { return rescue.retry(forward); }
 
+  CUresult copy_to_host(Forward forward) {
+    Activity::note_possible_wait();
+    return retry(forward);
+  }
+
+  // For a call by which another process or device gets to see memory.
+  CUresult expose(Forward forward) {
+    begin_export();
+    return retry(forward);
+  }
+
   // For a call that could show that a free has skipped its wait.
   CUresult wait_first(Forward forward) {
     ordering.skipped_waits.complete();

@@ -35,7 +35,14 @@ class alignas(64) Activity {
   }
 
   // The calling thread has waited for its work.
-  static void note_wait() { ahead = stepped = false; }
+  static void note_wait() {
+    ahead = stepped = false;
+    note_possible_wait();
+  }
+
+  // By a blocking copy or a query, it may have seen its work end. The second is true once for each.
+  static void note_possible_wait() { may_have_waited = true; }
+  static bool take_possible_wait() { return std::exchange(may_have_waited, false); }
 
   // Whether it has launched work and not waited since. Only such a thread can run far ahead.
   static bool thread_is_ahead() { return ahead; }
@@ -51,6 +58,7 @@ class alignas(64) Activity {
   [[gnu::tls_model("initial-exec")]] static inline thread_local bool counted = false;
   [[gnu::tls_model("initial-exec")]] static inline thread_local bool ahead = false;
   [[gnu::tls_model("initial-exec")]] static inline thread_local bool stepped = false;
+  [[gnu::tls_model("initial-exec")]] static inline thread_local bool may_have_waited = false;
 
   LaunchGate launch_gate_;
   Relaxed<uint64_t> launches_;

@@ -15,6 +15,7 @@
 #include <optional>
 
 #include "core/base/system_calls.h"
+#include "core/base/time.h"
 #include "core/os/descriptor.h"
 
 namespace gpumem {
@@ -39,10 +40,16 @@ bool stderr_is_for_messages() {
 
 // Whoever reads the program's output may do so only once the program has ended.
 bool wait_for_room(int descriptor) {
+  const bool is_programs = descriptor <= STDERR_FILENO;
+  const int patience = is_programs && output_is_stuck ? 0
+                       : hurries > 0                  ? kMillisecondsInAHurry
+                                                      : kMillisecondsForProgramsOutput;
+  const Time end = now() + std::chrono::milliseconds(patience);
   pollfd room{descriptor, POLLOUT, 0};
-  if (descriptor > STDERR_FILENO) return poll(&room, 1, kMillisecondsInAHurry) != 0;
-  const int patience = hurries > 0 ? kMillisecondsInAHurry : kMillisecondsForProgramsOutput;
-  return !(output_is_stuck = poll(&room, 1, output_is_stuck ? 0 : patience) == 0);
+  int ready = 0;
+  while ((ready = poll(&room, 1, std::min(patience, 50))) <= 0 && now() < end) continue;
+  if (is_programs) output_is_stuck = ready <= 0;
+  return ready > 0;
 }
 
 int open_and_write(const std::string& path, int flags, std::string_view text,

@@ -53,7 +53,7 @@ CUresult Spill::serve(Device& device, size_t bytes, bool pool_may_retry,
 }
 
 bool Spill::wants_movable(Device& device, size_t bytes) {
-  return bytes >= kSmallestMovableSegment && !is_sharing_ && of(device).torch_has_failed &&
+  return bytes >= kSmallestMovableSegment && may_exchange() && of(device).torch_has_failed &&
          calling_pool() == CallingPool::kTorch;
 }
 
@@ -72,13 +72,18 @@ bool Spill::lets_failure_through(bool pool_may_retry) const {
   return pool_may_retry && !ordering_.captures.any_open() && caller_retries_after_failure();
 }
 
+void Spill::after_free(Device& device, Span block) {
+  of(device).heat.forget(block);
+  if (caller_is_framework_pool()) device.arena.reclaim({[&] { return block.size(); }});
+  reclaimer_.after_wait(device);
+}
+
 CUresult Spill::around(Forward call) {
   if (is_inside) return call();
   struct Inside {
     Inside() { is_inside = true; }
     ~Inside() { is_inside = false; }
   } const inside;
-  const uint64_t launches = ordering_.activity.launches();
   CUresult result = CUDA_SUCCESS;
   for (Backoff backoff;; backoff.pause()) {
     const Gate::Pass pass(calls_);
@@ -86,70 +91,73 @@ CUresult Spill::around(Forward call) {
     result = call();
     break;
   }
-  if (result != CUDA_SUCCESS || ordering_.activity.launches() != launches) return result;
+  if (!Activity::take_possible_wait() || result != CUDA_SUCCESS) return result;
   for (DeviceSpill& spill : devices_) {
     if (spill.movable_bytes() > 0) move_if_idle(spill);
   }
   return result;
 }
 
-bool Spill::all_are_idle() {
-  const std::vector<Context*> contexts = registry_.contexts();
-  return std::all_of(contexts.begin(), contexts.end(), [](Context* context) {
-    return !context->look_is_unfinished() && context->is_idle();
-  });
-}
-
+// Any call to the driver could block behind another thread's, so even the first look is made with
+// the gate closed and empty.
 void Spill::move_if_idle(DeviceSpill& spill) {
   const Time start = now();
-  if (ticks(start) < next_move_ || in_host_callback() || ordering_.captures.any_open() ||
-      ordering_.pooling_stopped)
-    return;
+  if (ticks(start) < next_move_ || in_host_callback()) return;
   const OwnSystemCalls own;
-  if (!all_are_idle()) return;
-  Device& device = spill.device;
+  struct Closed {
+    Gate& gate;
+    ~Closed() { gate.open(); }
+  } const closed{calls_};
+  if (!calls_.close(start) || ordering_.captures.any_open() || ordering_.pooling_stopped) return;
+  const std::vector<Context*> contexts = registry_.contexts();
+  if (std::any_of(contexts.begin(), contexts.end(), [](Context* context) {
+        return context->look_is_unfinished() || !context->is_idle();
+      }))
+    return;
   const size_t wanted = std::min(spill.movable_bytes(), Chunks::kLargest);
-  const bool has_room = spill.room_on_card(wanted) + device.idle_bytes() >= wanted;
-  const bool brings_back = has_room && ticks(start - kQuietBeforeMoving) >= spill.last_spill;
-  std::vector<TensorHeat::Exchange> exchanges;
-  if (!has_room && !is_sharing_) exchanges = plan_exchanges(spill);
-  if (brings_back || !exchanges.empty()) {
-    if (calls_.close(start)) move(spill, exchanges, start + kLongestMove);
-    calls_.open();
-    spill.tell();
+  if (spill.room_on_card(wanted) + spill.device.idle_bytes() < wanted) {
+    exchange(spill, start + kLongestMove);
+  } else if (ticks(start - kQuietBeforeMoving) >= spill.last_spill) {
+    bring_back(spill, start + kLongestMove);
   }
+  spill.tell();
   next_move_ = ticks(now() + kBetweenMoves);
 }
 
-std::vector<TensorHeat::Exchange> Spill::plan_exchanges(DeviceSpill& spill) {
-  std::vector<Span> on_host;
-  std::vector<Span> on_card;
-  spill.device.arena.list_largest(on_host, on_card);
-  return spill.heat.plan(on_host, on_card);
-}
-
-// Makes the exchanges, or if there are none brings chunks back. No other thread is in a call.
-void Spill::move(DeviceSpill& spill, const std::vector<TensorHeat::Exchange>& exchanges,
-                 Time deadline) {
-  const std::vector<Context*> own = registry_.contexts(spill.device);
-  if (own.empty() || ordering_.captures.any_open() || !all_are_idle()) return;
+void Spill::with_own_stream(Device& device, FunctionRef<void(CUstream)> move) {
+  const std::vector<Context*> own = registry_.contexts(device);
+  if (own.empty()) return;
   for (Context* context : registry_.contexts()) {
     if (context->wait() != CUDA_SUCCESS) return;
   }
   const ContextScope scope(own[0]->handle());
   CUstream stream = nullptr;
-  if (own[0]->own_streams().work_stream(stream) != CUDA_SUCCESS) return;
-  for (const auto& [on_host, on_card] : exchanges) {
-    if (is_sharing_ || !spill.device.arena.exchange(on_host, on_card, stream) || now() >= deadline)
-      return;
-  }
-  if (!exchanges.empty()) return;
-  // What is live on the host matters more than what is idle on either side.
-  if (const size_t bytes = spill.movable_bytes(); spill.room_on_card(bytes) < bytes)
-    reclaimer_.reclaim(spill.device, {.deadline = deadline}, Effort::kIfIdle);
-  for (Arena& arena : spill.device.arenas) {
-    while (arena.bring_one_back(stream) && now() < deadline) continue;
-  }
+  if (own[0]->own_streams().work_stream(stream) == CUDA_SUCCESS) move(stream);
+}
+
+void Spill::bring_back(DeviceSpill& spill, Time deadline) {
+  with_own_stream(spill.device, [&](CUstream stream) {
+    // What is live on the host matters more than what is idle on either side.
+    if (const size_t bytes = spill.movable_bytes(); spill.room_on_card(bytes) < bytes)
+      reclaimer_.reclaim(spill.device, {.deadline = deadline}, Effort::kIfIdle);
+    for (Arena& arena : spill.device.arenas) {
+      while (arena.bring_one_back(stream) && now() < deadline) continue;
+    }
+  });
+}
+
+void Spill::exchange(DeviceSpill& spill, Time deadline) {
+  if (!may_exchange() || pages_.room() < Chunks::kLargest) return;
+  std::vector<Span> on_host;
+  std::vector<Span> on_card;
+  spill.device.arena.list_largest(on_host, on_card);
+  const std::vector<TensorHeat::Exchange> exchanges = spill.heat.plan(on_host, on_card);
+  if (exchanges.empty()) return;
+  with_own_stream(spill.device, [&](CUstream stream) {
+    for (const auto& [hot, cold] : exchanges) {
+      if (!spill.device.arena.exchange(hot, cold, stream) || now() >= deadline) return;
+    }
+  });
 }
 
 void Spill::tidy(bool all) {

@@ -40,8 +40,12 @@ class Spill {
 
   // The program exports memory for IPC or RDMA, so what fits must stay as and where it is.
   void note_sharing() { is_sharing_ = true; }
+  bool is_sharing() const { return is_sharing_; }
 
-  // Runs one of the program's calls, and afterwards may move spilled memory.
+  // For cudaFree of a block from a context's spill pool, which goes back as another's would.
+  void after_free(Device& device, Span block);
+
+  // Runs one of the program's calls, and if that has waited may move spilled memory.
   CUresult around(Forward call);
 
   // Releases host pages that have lain unused, or with `all` any that are idle.
@@ -51,10 +55,12 @@ class Spill {
   [[gnu::tls_model("initial-exec")]] static inline thread_local bool is_inside = false;
 
   bool lets_failure_through(bool pool_may_retry) const;
-  bool all_are_idle();
+  // A graph uses its memory without making tensors, so that would look idle.
+  bool may_exchange() const { return !is_sharing_ && !ordering_.activity.has_graphs(); }
   void move_if_idle(DeviceSpill& spill);
-  static std::vector<TensorHeat::Exchange> plan_exchanges(DeviceSpill& spill);
-  void move(DeviceSpill& spill, const std::vector<TensorHeat::Exchange>& exchanges, Time deadline);
+  void with_own_stream(Device& device, FunctionRef<void(CUstream)> move);
+  void bring_back(DeviceSpill& spill, Time deadline);
+  void exchange(DeviceSpill& spill, Time deadline);
 
   const Settings& settings_;
   Ordering& ordering_;

@@ -43,16 +43,18 @@ void TensorHeat::forget(Span segment) {
   }
 }
 
+// Nothing for a chunk that reaches beyond the known cells, as it may be another library's.
 TensorHeat::Cell TensorHeat::share_of(Span chunk) {
   Cell sum;
+  bool is_known = true;
   for_each_cell(chunk, kCell, [&](Address start, size_t bytes) {
     mutex_.check_held();
     const auto found = cells_.find(start);
-    if (found == cells_.end()) return;
+    if (!(is_known &= found != cells_.end())) return;
     sum.heat += found->second.heat / (kCell / kMiB) * (bytes / kMiB);
     sum.live += found->second.live;
   });
-  return sum;
+  return is_known ? sum : Cell{};
 }
 
 std::vector<TensorHeat::Exchange> TensorHeat::plan(const std::vector<Span>& on_host,

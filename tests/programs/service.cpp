@@ -80,6 +80,8 @@ void fill_stderr() {
 }
 
 void fail_and_go_on() {
+  std::signal(SIGALRM, [](int) {});
+  ualarm(10'000, 10'000);
   CUdeviceptr block = 0;
   REQUIRE_EQ(cuMemAlloc(&block, kMiB * kMiB), CUDA_ERROR_OUT_OF_MEMORY);
 }

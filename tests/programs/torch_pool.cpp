@@ -62,6 +62,10 @@ CUresult new_segment(CUdeviceptr& address, int64_t bytes,
 uint64_t c10::cuda::MemPool::uid_ = 1;
 extern "C" void use_private_pool() { ++c10::cuda::MemPool::uid_; }
 
+extern "C" void empty_cache() {
+  for (; !idle.empty(); idle.erase(idle.begin())) cuMemFree(idle.begin()->second);
+}
+
 // As PyTorch does, it empties its pool after a failure and tries once more, but not in a private
 // pool.
 extern "C" CUdeviceptr new_tensor(int64_t bytes) {
@@ -69,7 +73,7 @@ extern "C" CUdeviceptr new_tensor(int64_t bytes) {
   if (const auto found = idle.extract(bytes)) {
     address = found.mapped();
   } else if (new_segment(address, 2 * bytes) != CUDA_SUCCESS) {
-    for (; !idle.empty(); idle.erase(idle.begin())) cuMemFree(idle.begin()->second);
+    empty_cache();
     if (c10::cuda::MemPool::uid_ > 1 || new_segment(address, 2 * bytes) != CUDA_SUCCESS) {
       c10::reportOutOfMemoryToProfiler(bytes, 0, 0, kCard);
       return 0;

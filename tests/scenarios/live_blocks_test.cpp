@@ -1,5 +1,6 @@
 // A program that just fits still fits, and finds no leak that plain CUDA would not show.
 #include <random>
+#include <set>
 
 #include "tests/scenarios/footprint.h"
 
@@ -59,6 +60,32 @@ TEST_P(LiveBlocks, FewSmallOnesDoNotKeepThePagesOfIdleOnes) {
     for (int count = 0; count < 100; ++count) source.take(512 * kKiB);
     source.take(350 * kMiB);
   });
+}
+
+// Each page has blocks of 1 MiB, 512 KiB and so on, down to two tiny ones.
+TEST_P(LiveBlocks, TinyOnesAreNotTakenFromEveryIdlePage) {
+  const Source source = GetParam();
+  NEEDS(source.kind == Source::Kind::kDevice);
+  for (const bool after_a_miss : {false, true}) {
+    scenario({}, [&] {
+      constexpr size_t kTiny = 16 * kKiB;
+      for (int round = 0; round < 3; ++round) {
+        std::vector<CUdeviceptr> blocks;
+        for (int page = 0; page < 200; ++page) {
+          for (size_t bytes = kMiB; bytes >= kTiny; bytes /= 2)
+            blocks.push_back(source.take(bytes));
+          blocks.push_back(source.take(kTiny));
+        }
+        source.give(blocks);
+      }
+      std::set<CUdeviceptr> pages;
+      for (int count = 0; count < 400; ++count) {
+        if (count == 30 && after_a_miss) source.take(kKiB);
+        pages.insert(source.take(kTiny) / kDriverPage);
+      }
+      REQUIRE_AT_MOST(pages.size() * kDriverPage, 8 * kMiB + kAllowance);
+    });
+  }
 }
 
 // As the lists of an index do: a long one and a short one for each of many keys, doubling in turn.

@@ -40,25 +40,38 @@ struct TwoTensors {
 };
 
 // Each exchange takes hold of the card's pages once.
-void require_exchanges(uint64_t least, uint64_t most) {
-  if (on_gpu()) return;
-  const uint64_t count = sim->calls("cuMemRetainAllocationHandle");
-  REQUIRE(least <= count && count <= most);
+void require_exchanges(uint64_t count) {
+  if (!on_gpu()) REQUIRE_EQ(sim->calls("cuMemRetainAllocationHandle"), count);
 }
 
 TEST(Spill, BusyPagesTakeThePlaceOfIdleOnesAndBothKeepTheirContents) {
   const Outcome outcome = scenario(kTightRoom, [] {
     const TwoTensors tensors;
     tensors.use_the_spilled_one();
-    require_exchanges(0, 0);  // The other is live.
+    require_exchanges(0);  // The other is live.
     tensors.drop(tensors.seldom, kSeldomBytes);
     for (int round = 0; round < 2; ++round) {
       tensors.use_the_spilled_one();
-      require_exchanges(2, 3);  // Heat is counted in cells that need not line up with chunks.
+      require_exchanges(2);
     }
   });
   EXPECT_EQ(outcome.number("/devices/0/spill/peak_bytes"), 2 * kBusyBytes);
   EXPECT_EQ(outcome.number("/devices/0/spill/bytes"), 2 * kBusyBytes);
+}
+
+TEST(Spill, MovableSegmentsGoBackEachTimeThatThePoolIsEmptied) {
+  NEEDS_SIMULATOR();
+  scenario(kTightRoom, [] {
+    const TwoTensors tensors;
+    tensors.drop(tensors.seldom, kSeldomBytes);
+    tensors.drop(tensors.busy, kBusyBytes);
+    const auto empty_pool = reinterpret_cast<void (*)()>(dlsym(tensors.pool, "empty_cache"));
+    for (int round = 0; round < 4; ++round) {
+      empty_pool();
+      REQUIRE_AT_MOST(sim->used_bytes(0), (256 + 64) * kMiB);
+      tensors.drop(tensors.make(100 * kMiB), 100 * kMiB);
+    }
+  });
 }
 
 TEST(Spill, NothingLeavesTheCardOnceTheProgramSharesMemory) {
@@ -71,7 +84,7 @@ TEST(Spill, NothingLeavesTheCardOnceTheProgramSharesMemory) {
     OK(cu.IpcGetMemHandle(&handle, tensors.seldom));
     tensors.drop(tensors.seldom, kSeldomBytes);
     tensors.use_the_spilled_one();
-    require_exchanges(0, 0);
+    require_exchanges(0);
   });
 }
 

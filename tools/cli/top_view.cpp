@@ -63,10 +63,13 @@ std::vector<std::string> TopView::update(std::vector<Report> reports) {
       lines.push_back(line_for(*memory, report, before[key]));
       const SpillUse& spill = memory->spill;
       if (spill.peak_bytes == 0) continue;
-      lines.push_back(fmt::format("{:>19}  on the host; up to {} for {}, so a card of {} would do",
+      const std::string verdict =
+          memory->failures_met() > 0
+              ? "which was not enough"
+              : fmt::format("so a card of {} would do", readable_bytes(spill.card_bytes));
+      lines.push_back(fmt::format("{:>19}  on the host; up to {} for {}, {}",
                                   readable_bytes(spill.bytes), readable_bytes(spill.peak_bytes),
-                                  readable_seconds(spill.seconds),
-                                  readable_bytes(spill.card_bytes)));
+                                  readable_seconds(spill.seconds), verdict));
     }
     for (CallSite& site : report.sites) symbolizer_.resolve(site.stack);
     report.join_sites();

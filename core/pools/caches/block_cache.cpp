@@ -9,6 +9,7 @@ namespace {
 // With Bounds::like_plain, for all live blocks together. It leaves some of 64 MiB to the arena.
 constexpr size_t kMostWaste = 32 * kMiB;
 constexpr size_t kMostStranded = 16 * kMiB;
+constexpr size_t kMostSparsePages = 16;
 
 }  // namespace
 
@@ -19,6 +20,7 @@ Block* BlockCache::reuse(const Request& request) {
     const Lock lock(lock_);
     if (strands_too_much() && recycled_since_sort_ > idle_blocks_ / 2) sort_small_blocks();
     block = bins_.find(size);
+    if (block != nullptr && would_scatter() && census_.page_is_idle(*block)) return nullptr;
     if (block == nullptr || block->size != size) {
       const auto may_lend = [&] {
         return block != nullptr && block->size <= 2 * size &&
@@ -43,7 +45,9 @@ Block* BlockCache::reuse(const Request& request) {
 // idle blocks. In time there would be one in each page, and no page could go back.
 Pool::Clearing BlockCache::clearing_for(const Request& request) {
   const Lock lock(lock_);
-  if (request.bytes > kLargestPacked || !strands_too_much()) return Clearing::kNone;
+  if (request.bytes > kLargestPacked) return Clearing::kNone;
+  if (would_scatter()) return Clearing::kAll;
+  if (!strands_too_much()) return Clearing::kNone;
   return census_.stranded() > kMostStranded * 3 / 2 ? Clearing::kAll : Clearing::kSlice;
 }
 
@@ -199,6 +203,12 @@ bool BlockCache::strands_too_much() const {
   return account.bounds.like_plain && census_.stranded() > kMostStranded;
 }
 
+// A hit in each of many idle pages would keep them all, where the driver would have filled a few.
+bool BlockCache::would_scatter() const {
+  return (census_.stranded() > 3 * kMostStranded || census_.sparse_pages() > kMostSparsePages) &&
+         account.bounds.like_plain;
+}
+
 // So that they are reused page by page, as the driver would fill its pages.
 void BlockCache::sort_small_blocks() {
   std::vector<Block*> blocks;
@@ -232,8 +242,9 @@ Block* BlockCache::take(Block* block) {
 // On a card, the last few MiB of them can stay: they are most of the blocks, and too few to strand.
 Block* BlockCache::first_to_go(Stamp freed_by) const {
   if (freed_by == kInTheWay) {
-    const size_t may_stay = traits.kind.host_can_read ? 0 : kMostStranded / 2;
-    return census_.small_idle() > may_stay ? bins_.largest_up_to(kLargestPacked) : nullptr;
+    const bool may_stay = !traits.kind.host_can_read && census_.small_idle() <= kMostStranded / 2 &&
+                          census_.sparse_pages() <= kMostSparsePages / 4;
+    return may_stay ? nullptr : bins_.largest_up_to(kLargestPacked);
   }
   Block* block = bins_.oldest();
   return block != nullptr && block->stamp <= freed_by ? block : nullptr;

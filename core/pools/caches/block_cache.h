@@ -52,6 +52,7 @@ class BlockCache : public Pool {
   void look_at_card();
   size_t waste_allowance() const;
   bool strands_too_much() const REQUIRES(lock_);
+  bool would_scatter() const REQUIRES(lock_);
   void sort_small_blocks() REQUIRES(lock_);
   template <int kInUse, int kIdle>
   void count(const Block& block) REQUIRES(lock_);

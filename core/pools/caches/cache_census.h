@@ -48,6 +48,12 @@ class CacheCensus {
   size_t stranded() const { return mixed_.idle_bytes; }
   size_t small_idle() const { return mixed_.idle_bytes + idle_only_.idle_bytes; }
 
+  // Pages that have only idle blocks, and are less than half full.
+  size_t sparse_pages() const { return sparse_pages_; }
+  bool page_is_idle(const Block& block) {
+    return block.size <= kLargestPacked && page_of(block).in_use == 0;
+  }
+
   // What no block fills of the pages that have only idle blocks, and of all pages.
   size_t idle_padding() const { return idle_only_.pages * kDriverPage - idle_only_.idle_bytes; }
   size_t padding() const { return excess(pages_.size() * kDriverPage, packed_bytes_); }
@@ -85,6 +91,8 @@ class CacheCensus {
     kind.pages += kSign;
     kind.idle_bytes += kSign * page.idle_bytes;
     if (page.in_use == 0 && page.is_own) spare_pages_ += kSign;
+    if (page.in_use == 0 && page.is_own && page.idle_bytes < kDriverPage / 2)
+      sparse_pages_ += kSign;
   }
 
   struct {
@@ -95,6 +103,7 @@ class CacheCensus {
   Pages mixed_;
   size_t packed_bytes_ = 0;  // In use or idle.
   size_t spare_pages_ = 0;
+  size_t sparse_pages_ = 0;
   size_t unearned_pages_ = 0;
   std::unordered_map<Address, Page> pages_;
   Address last_number_ = 0;
