@@ -23,6 +23,7 @@ namespace {
 
 constexpr int kMillisecondsInAHurry = 250;
 constexpr int kMillisecondsForProgramsOutput = 1000;
+constexpr int kMostRefusals = 100;
 
 constinit std::atomic<int> hurries{0};
 constinit std::atomic<bool> output_is_stuck{false};
@@ -50,6 +51,14 @@ bool wait_for_room(int descriptor) {
   while ((ready = poll(&room, 1, std::min(patience, 50))) <= 0 && now() < end) continue;
   if (is_programs) output_is_stuck = ready <= 0;
   return ready > 0;
+}
+
+// A terminal with a little room would take the start of a text, and then block. This opens it anew,
+// since O_NONBLOCK on the program's descriptor would reach the program too.
+int terminal_that_never_blocks(int descriptor) {
+  if (descriptor > STDERR_FILENO || isatty(descriptor) == 0) return -1;
+  return open(descriptor == STDOUT_FILENO ? "/proc/self/fd/1" : "/proc/self/fd/2",
+              O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 }
 
 int open_and_write(const std::string& path, int flags, std::string_view text,
@@ -110,18 +119,21 @@ int write_without_signals(int descriptor, std::string_view text) {
   pthread_sigmask(SIG_BLOCK, &fatal, &before);
   struct stat status {};
   const bool is_file = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
+  const Descriptor terminal(terminal_that_never_blocks(descriptor));
+  const int target = terminal.get() >= 0 ? terminal.get() : descriptor;
   int error = 0;
+  int refusals = 0;  // Another writer can take the room first.
   while (!text.empty() && error == 0) {
     const bool may_give_up = !is_file && (hurries > 0 || descriptor <= STDERR_FILENO);
     if (may_give_up && !wait_for_room(descriptor)) {
       error = EAGAIN;
       break;
     }
-    const ssize_t written = write(descriptor, text.data(),
+    const ssize_t written = write(target, text.data(),
                                   std::min<size_t>(text.size(), may_give_up ? PIPE_BUF : SIZE_MAX));
     if (written >= 0) {
       text.remove_prefix(written);
-    } else if (errno != EINTR) {
+    } else if (errno != EINTR && (errno != EAGAIN || ++refusals > kMostRefusals)) {
       error = errno;
     }
   }

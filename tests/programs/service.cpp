@@ -2,6 +2,7 @@
 // comments.
 #include <cuda.h>
 #include <fcntl.h>
+#include <pty.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -76,6 +77,24 @@ void lose_to_watchdog() {
 void fill_stderr() {
   fcntl(STDERR_FILENO, F_SETFL, O_NONBLOCK);
   while (write(STDERR_FILENO, "x", 1) == 1) continue;
+  fcntl(STDERR_FILENO, F_SETFL, 0);
+}
+
+// Makes stderr a terminal that nobody reads, with room for only a few more bytes.
+void nearly_fill_terminal() {
+  size_t fits = kMiB;
+  for (int round = 0; round < 2; ++round) {
+    int unread = 0;
+    int terminal = 0;
+    REQUIRE_EQ(openpty(&unread, &terminal, nullptr, nullptr, nullptr), 0);
+    dup2(terminal, STDERR_FILENO);
+    fcntl(STDERR_FILENO, F_SETFL, O_NONBLOCK);
+    size_t written = 0;
+    for (int pauses = 0; pauses < 3 && written + 64 < fits;) {
+      write(STDERR_FILENO, "x", 1) == 1 ? ++written : (usleep(5000), ++pauses);
+    }
+    fits = written;
+  }
   fcntl(STDERR_FILENO, F_SETFL, 0);
 }
 
@@ -179,6 +198,7 @@ int main(int /*count*/, char** arguments) {
       {"missing", [] { execlp("no such program", "", nullptr); }},
       {"stuck", [] { fill_stderr(), _exit(4); }},
       {"stuck_at_exit", fill_stderr},
+      {"stuck_terminal", nearly_fill_terminal},
       {"stuck_at_failure", [] { fill_stderr(), fail_and_go_on(); }},
       {"small_stack", execute_on_small_stack},
       {"watchdog", [] { fill_stderr(), lose_to_watchdog(); }},
