@@ -32,6 +32,10 @@ add_test(NAME differential_spill
 add_test(NAME differential_memory
          COMMAND differential --driver $<TARGET_FILE:sim> --memory --steps 200 --programs 100
                  --seconds 10 --shrink-seconds 20)
+set(crowded env GPUMEM_SPILL=2G $<TARGET_FILE:differential> --memory --room-share 0.6)
+add_test(NAME differential_crowded
+         COMMAND ${crowded} --driver $<TARGET_FILE:sim> --steps 200 --programs 30 --seconds 3)
+gpu_test(differential_crowded ${crowded} --steps 300 --seconds 60)
 gpu_test(differential_memory $<TARGET_FILE:differential> --memory --steps 300 --seconds 60)
 gpu_test(differential $<TARGET_FILE:differential> --seconds 60)
 gpu_test(differential_spill env ${spilling} $<TARGET_FILE:differential> --seconds 60)

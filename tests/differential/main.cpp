@@ -86,6 +86,9 @@ int run_command(int count, char** words) {
   app.add_flag("--show", show, "Print one program and what each step saw; compare nothing");
   app.add_flag("--memory", memory,
                "Run loops, and compare memory too; needs an idle card, and one job");
+  app.add_option("--room-share", plan.room_share, "How much of its room a crowded program gets")
+      ->check(CLI::Range(0.1, 1.0))
+      ->needs("--memory");
   app.add_option("--room", plan.subject.room)->group("");
   app.add_option("--child", child_task)->group("");
   try {

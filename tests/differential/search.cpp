@@ -47,7 +47,7 @@ Program steps_up_to(const Program& program, const Transcript& reference, size_t 
 // When memory is compared, the reference's peak decides the subject's room.
 Run run_subject(const Plan& plan, const Program& program, const Transcript& reference) {
   Side side = plan.subject;
-  side.room = room_for(reference);
+  side.room = static_cast<size_t>(plan.room_share * static_cast<double>(room_for(reference)));
   return run(side, program);
 }
 

@@ -18,6 +18,7 @@ struct Plan {
   double shrink_seconds = 60;
   size_t steps = 1500;
   unsigned jobs = 2;
+  double room_share = 1;  // Of what the reference needed. With less, the subject has to spill.
   // A quick driver to shrink cases on first, where they show on it too.
   std::string simulator;
   std::optional<Program> only;  // In place of generated programs.

@@ -16,7 +16,8 @@ std::optional<Skip> World::take(const Step& step) {
     find_kind(step.kind)->run(*this, step.operands);
     if (driver_ != nullptr && driver_->meter) {
       note(kCardPeak, driver_->meter->card_peak());
-      note(kPinnedPeak, driver_->meter->pinned_peak());
+      // Spilled pages would count as pinned.
+      if (std::getenv("GPUMEM_SPILL") == nullptr) note(kPinnedPeak, driver_->meter->pinned_peak());
     }
     return std::nullopt;
   } catch (const Skip& skip) {
