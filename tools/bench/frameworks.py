@@ -2,30 +2,31 @@
 
 `own` uses the library's pool, `bare` makes it call cudaMalloc for every array, and `async`
 cudaMallocAsync. `spike` is `own`, on a card that was full while PyTorch's model was made.
-Prints one JSON object.
+It makes a pass over its steps, and another for each line on stdin, so that several processes can
+take turns. After each pass it prints a line of JSON.
 """
 
+import itertools
 import json
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-Result = dict[str, float]
+Passes = Iterator[dict[str, float]]
 
 
-def timed(step: Callable[[int], object], wait: Callable[[], object], steps: int) -> float:
-    """Milliseconds for a step, on a second pass over the same steps."""
-    for _ in range(2):
+def passes(step: Callable[[int], object], wait: Callable[[], object], steps: int) -> Passes:
+    for _ in itertools.chain(["to warm up"], sys.stdin):
         wait()
         start = time.perf_counter()
         for index in range(steps):
             step(index)
         wait()
-    return (time.perf_counter() - start) * 1e3 / steps
+        yield {"step_ms": (time.perf_counter() - start) * 1e3 / steps}
 
 
-def train(allocator: str) -> Result:
+def train(allocator: str) -> Passes:
     """A small transformer, with a batch of another shape in each step."""
     if allocator == "bare":
         os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
@@ -55,14 +56,15 @@ def train(allocator: str) -> Result:
     for _ in range(20):  # Spilled blocks come back only at a wait, half a second after the last.
         time.sleep(0.05)
         torch.cuda.synchronize()
-    result = {"step_ms": timed(step, torch.cuda.synchronize, 24), "loss": step(0).item()}
-    if allocator != "bare":
-        result["live"] = torch.cuda.max_memory_allocated()
-        result["held"] = torch.cuda.max_memory_reserved()
-    return result
+    for result in passes(step, torch.cuda.synchronize, 24):
+        result["loss"] = step(0).item()
+        if allocator != "bare":
+            result["live"] = torch.cuda.max_memory_allocated()
+            result["held"] = torch.cuda.max_memory_reserved()
+        yield result
 
 
-def stencil(allocator: str) -> Result:
+def stencil(allocator: str) -> Passes:
     """Jacobi sweeps, with a temporary array for each term."""
     import cupy
 
@@ -73,11 +75,12 @@ def stencil(allocator: str) -> Result:
     def step(_: int) -> None:
         field[1:-1] = (field[:-2] + 2 * field[1:-1] + field[2:]) / 4
 
-    result = {"step_ms": timed(step, cupy.cuda.runtime.deviceSynchronize, 1000)}
-    if allocator == "own":
-        result["held"] = cupy.get_default_memory_pool().total_bytes()
-    return result
+    for result in passes(step, cupy.cuda.runtime.deviceSynchronize, 1000):
+        if allocator == "own":
+            result["held"] = cupy.get_default_memory_pool().total_bytes()
+        yield result
 
 
 if __name__ == "__main__":
-    print(json.dumps({"torch": train, "cupy": stencil}[sys.argv[1]](sys.argv[2])))
+    for figures in {"torch": train, "cupy": stencil}[sys.argv[1]](sys.argv[2]):
+        print(json.dumps(figures), flush=True)

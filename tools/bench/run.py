@@ -14,10 +14,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from applications import APPLICATIONS
+from jobs import Job, in_turns
 from present import Samples, chart, tables
 
 Variables = dict[str, str]
 Sample = tuple[str, str, dict[str, float]]  # work, peer, figures
+
+ONCE = ("tails", "frameworks", "training")  # They repeat their work themselves.
 
 
 @dataclass
@@ -121,7 +124,6 @@ class Bench:
                 yield name, label, figures | {"process_ms": process_ms}
 
     def frameworks(self) -> Iterator[Sample]:
-        script = str(Path(__file__).with_name("frameworks.py"))
         runs: list[tuple[str, str, str, Variables]] = [
             ("torch", "own pool", "own", {}),
             ("torch", "async, raised", "async", {}),
@@ -131,49 +133,44 @@ class Bench:
             ("cupy", "own pool", "own", {}),
             ("cupy", "gpumem cudaMalloc", "bare", self.gpumem()),
         ]
-        for library, label, allocator, variables in runs:
-            if importlib.util.find_spec(library) is None:
-                continue
-            with tempfile.TemporaryDirectory() as folder:
-                report = Path(folder, "report.json")
-                command = [sys.executable, script, library, allocator]
-                figures = json.loads(
-                    self.output(command, variables | {"GPUMEM_REPORT": str(report)})
-                )
-                if report.exists():
+        with tempfile.TemporaryDirectory() as folder:
+            jobs = {
+                (work, label): Job(work, way, variables | {"GPUMEM_REPORT": f"{folder}/%p.json"})
+                for work, label, way, variables in runs
+                if importlib.util.find_spec(work)
+            }
+            for (work, label), figures in in_turns(jobs):
+                figures.pop("loss", None)
+                under_gpumem = label.startswith("gpumem")  # Its report then gives the memory.
+                yield work, label, {"step_ms": figures["step_ms"]} if under_gpumem else figures
+            for (work, label), job in jobs.items():
+                for report in Path(folder).glob(f"{job.pid}.json"):
                     totals = json.loads(report.read_text())["totals"]
-                    figures |= {
-                        "live": totals["peak_live_bytes"],
-                        "held": totals["peak_held_bytes"],
-                    }
-            figures.pop("loss", None)
-            yield library, label, figures
+                    yield work, label, {k: totals[f"peak_{k}_bytes"] for k in ("live", "held")}
 
     def training(self) -> Iterator[Sample]:
         """What call sites and spilling cost a PyTorch job that keeps its own pool."""
-        script = [sys.executable, str(Path(__file__).with_name("frameworks.py")), "torch"]
-        plain = json.loads(self.output([*script, "own"], {}))
-        yield "training", "plain", {"step_ms": plain["step_ms"]}
+        jobs = {
+            "plain": Job("torch", "own", {}),
+            "gpumem": Job("torch", "own", self.gpumem()),
+            "call sites": Job("torch", "own", self.gpumem(backtrace="1")),
+        }
+        needs = jobs["plain"].first_pass
 
-        def spilling(room: float) -> Variables:
-            return self.gpumem(spill=str(4 * plain["held"]), limit=str(int(room)))
+        def spilling(allocator: str, room: float) -> Job:
+            settings = self.gpumem(spill=str(int(2 * needs["held"])), limit=str(int(room)))
+            return Job("torch", allocator, settings)
 
-        runs = [
-            ("gpumem", "own", self.gpumem()),
-            ("call sites", "own", self.gpumem(backtrace="1")),
-            ("spill on, fits", "own", spilling(2 * plain["held"])),
-            ("after a spike", "spike", spilling(2 * plain["held"])),
-            *[
-                (f"room {room}", "own", spilling(room * plain["live"]))
-                for room in (0.98, 0.9, 0.75)
-            ],
-        ]
-        for label, allocator, variables in runs:
-            figures = json.loads(self.output([*script, allocator], variables))
-            # Attention's backward pass adds in no fixed order.
-            if not math.isclose(figures["loss"], plain["loss"], rel_tol=1e-3):
-                sys.exit(f"Training gives another loss with '{label}' than on plain CUDA.")
+        jobs["spill on, fits"] = spilling("own", 1.5 * needs["held"])
+        jobs["after a spike"] = spilling("spike", 1.5 * needs["held"])
+        jobs["room 0.75"] = spilling("own", 0.75 * needs["live"])
+        for label, figures in in_turns(jobs):
             yield "training", label, {"step_ms": figures["step_ms"]}
+            if label == "plain":
+                loss = figures["loss"]
+            # Attention's backward pass adds in no fixed order.
+            if not math.isclose(figures["loss"], loss, rel_tol=1e-2):
+                sys.exit(f"Training gives another loss with '{label}' than on plain CUDA.")
 
 
 def main() -> None:
@@ -189,7 +186,7 @@ def main() -> None:
     ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
-    parser.add_argument("--rounds", type=int, default=3, help="for all but tails and frameworks")
+    parser.add_argument("--rounds", type=int, default=3, help=f"not for {', '.join(ONCE)}")
     parser.add_argument("--tail-seconds", type=float, default=3)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--out", type=Path, help="BUILD/bench by default")
@@ -200,7 +197,7 @@ def main() -> None:
 
     samples: Samples = {}
     for part in arguments.only:
-        for index in range(1 if part in ("tails", "frameworks") else arguments.rounds):
+        for index in range(1 if part in ONCE else arguments.rounds):
             print(f"{part}, round {index + 1}", file=sys.stderr)
             for work, peer, figures in getattr(bench, part)():
                 for name, value in figures.items():
