@@ -122,7 +122,8 @@ TEST_P(Everywhere, TraceOfRandomCallsOnSeveralThreadsAgreesWithTheReport) {
   expect_exact_accounts(outcome, false);
   std::ifstream file(folder / "trace");
   const Report traced = analyse(*read_trace(file));
-  EXPECT_EQ(traced.notes, std::vector<std::string>());
+  // In some orders of the threads' calls it really does grow. Any other note is of a fault.
+  for (const std::string& note : traced.notes) EXPECT_TRUE(has(note, "kept growing")) << note;
   EXPECT_EQ(traced.totals().allocations + outcome.number("/devices/0/calls/malloc_captured"),
             outcome.number("/totals/allocations"));
   EXPECT_EQ(traced.totals().peak_live_bytes, outcome.number("/totals/peak_live_bytes"));
