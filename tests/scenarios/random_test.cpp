@@ -122,8 +122,9 @@ TEST_P(Everywhere, TraceOfRandomCallsOnSeveralThreadsAgreesWithTheReport) {
   expect_exact_accounts(outcome, false);
   std::ifstream file(folder / "trace");
   const Report traced = analyse(*read_trace(file));
-  // In some orders of the threads' calls it really does grow. Any other note is of a fault.
-  for (const std::string& note : traced.notes) EXPECT_TRUE(has(note, "kept growing")) << note;
+  // In some orders of the threads' calls, live memory rises like a leak. No other note is allowed.
+  for (const std::string& note : traced.notes)
+    EXPECT_EQ(note, "Live memory kept growing. GPUMEM_BACKTRACE=1 would name the likely leaks.");
   EXPECT_EQ(traced.totals().allocations + outcome.number("/devices/0/calls/malloc_captured"),
             outcome.number("/totals/allocations"));
   EXPECT_EQ(traced.totals().peak_live_bytes, outcome.number("/totals/peak_live_bytes"));

@@ -44,3 +44,5 @@ def in_turns(jobs: dict[Key, Job]) -> Iterator[tuple[Key, dict[str, float]]]:
         yield key, job.next_pass()
     for job in jobs.values():
         job.communicate()
+        if job.returncode != 0:
+            raise subprocess.CalledProcessError(job.returncode, job.args)

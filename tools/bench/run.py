@@ -158,18 +158,19 @@ class Bench:
         needs = jobs["plain"].first_pass
 
         def spilling(allocator: str, room: float) -> Job:
-            settings = self.gpumem(spill=str(int(2 * needs["held"])), limit=str(int(room)))
+            settings = self.gpumem(spill=str(int(4 * needs["held"])), limit=str(int(room)))
             return Job("torch", allocator, settings)
 
-        jobs["spill on, fits"] = spilling("own", 1.5 * needs["held"])
-        jobs["after a spike"] = spilling("spike", 1.5 * needs["held"])
-        jobs["room 0.75"] = spilling("own", 0.75 * needs["live"])
+        jobs["spill on, fits"] = spilling("own", 2 * needs["held"])
+        jobs["after a spike"] = spilling("spike", 2 * needs["held"])
+        for room in (0.98, 0.9, 0.75):
+            jobs[f"room {room}"] = spilling("own", room * needs["live"])
         for label, figures in in_turns(jobs):
             yield "training", label, {"step_ms": figures["step_ms"]}
             if label == "plain":
                 loss = figures["loss"]
             # Attention's backward pass adds in no fixed order.
-            if not math.isclose(figures["loss"], loss, rel_tol=1e-2):
+            if not math.isclose(figures["loss"], loss, rel_tol=1e-3):
                 sys.exit(f"Training gives another loss with '{label}' than on plain CUDA.")
 
 
