@@ -116,11 +116,15 @@ int write_without_signals(int descriptor, std::string_view text) {
   sigemptyset(&fatal);
   sigaddset(&fatal, SIGPIPE);
   sigaddset(&fatal, SIGXFSZ);
-  pthread_sigmask(SIG_BLOCK, &fatal, &before);
+  sigset_t blocked = fatal;
+  sigaddset(&blocked, SIGTTOU);  // It would stop a background job whose terminal has `tostop` set.
+  pthread_sigmask(SIG_BLOCK, &blocked, &before);
   struct stat status {};
   const bool is_file = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
   const Descriptor terminal(terminal_that_never_blocks(descriptor));
   const int target = terminal.get() >= 0 ? terminal.get() : descriptor;
+  // Poll promises a pipe room for PIPE_BUF bytes, and a terminal that may block only a little.
+  const size_t piece = terminal.get() < 0 && isatty(descriptor) != 0 ? 1 : PIPE_BUF;
   int error = 0;
   int refusals = 0;  // Another writer can take the room first.
   while (!text.empty() && error == 0) {
@@ -129,8 +133,8 @@ int write_without_signals(int descriptor, std::string_view text) {
       error = EAGAIN;
       break;
     }
-    const ssize_t written = write(target, text.data(),
-                                  std::min<size_t>(text.size(), may_give_up ? PIPE_BUF : SIZE_MAX));
+    const ssize_t written =
+        write(target, text.data(), std::min<size_t>(text.size(), may_give_up ? piece : SIZE_MAX));
     if (written >= 0) {
       text.remove_prefix(written);
     } else if (errno != EINTR && (errno != EAGAIN || ++refusals > kMostRefusals)) {

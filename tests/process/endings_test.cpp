@@ -56,6 +56,8 @@ TEST(Endings, ReportNeverKeepsAProcessAliveOrChangesItsStatus) {
   EXPECT_EQ(status_of("stuck"), 4);
   EXPECT_EQ(status_of("stuck_at_exit"), 0);
   EXPECT_EQ(status_of("stuck_terminal"), 0);
+  EXPECT_EQ(status_of("no_descriptor"), 0);
+  EXPECT_EQ(status_of("background"), 0);
   EXPECT_EQ(status_of("stuck_at_failure"), 0);
   EXPECT_EQ(status_of("small_stack"), 1);
   EXPECT_EQ(status_of("watchdog 0"), 124);

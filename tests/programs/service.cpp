@@ -5,6 +5,7 @@
 #include <pty.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -98,6 +99,33 @@ void nearly_fill_terminal() {
   fcntl(STDERR_FILENO, F_SETFL, 0);
 }
 
+void use_up_descriptors() {
+  const rlimit few{64, 64};
+  REQUIRE_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
+  while (dup(STDOUT_FILENO) >= 0) continue;
+}
+
+// Goes on as a background job on a terminal that stops those that write. Exits with 5 if stopped.
+void become_background_job() {
+  int status = 0;
+  int unread = 0;
+  if (const pid_t session = forkpty(&unread, nullptr, nullptr, nullptr); session != 0) {
+    waitpid(session, &status, 0);
+    _exit(WEXITSTATUS(status));
+  }
+  termios modes{};
+  tcgetattr(STDERR_FILENO, &modes);
+  modes.c_lflag |= TOSTOP;
+  REQUIRE_EQ(tcsetattr(STDERR_FILENO, TCSANOW, &modes), 0);
+  if (const pid_t job = fork(); job != 0) {
+    waitpid(job, &status, WUNTRACED);
+    if (WIFSTOPPED(status)) kill(job, SIGKILL);
+    _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 5);
+  }
+  std::signal(SIGTTOU, SIG_DFL);
+  setpgid(0, 0);
+}
+
 void fail_and_go_on() {
   std::signal(SIGALRM, [](int) {});
   ualarm(10'000, 10'000);
@@ -183,6 +211,7 @@ int main(int /*count*/, char** arguments) {
   while (wait(nullptr) > 0) continue;
   if (how == "workers") return 0;
   if (how == "exit_from_malloc") exit_from_malloc();
+  if (how == "background") become_background_job();
   start();
   if (how == "grown") allocate(number() * kMiB);  // PLANTED
   const std::map<std::string, void (*)()> ways{
@@ -199,6 +228,8 @@ int main(int /*count*/, char** arguments) {
       {"stuck", [] { fill_stderr(), _exit(4); }},
       {"stuck_at_exit", fill_stderr},
       {"stuck_terminal", nearly_fill_terminal},
+      {"no_descriptor", [] { nearly_fill_terminal(), use_up_descriptors(), fail_and_go_on(); }},
+      {"background", fail_and_go_on},
       {"stuck_at_failure", [] { fill_stderr(), fail_and_go_on(); }},
       {"small_stack", execute_on_small_stack},
       {"watchdog", [] { fill_stderr(), lose_to_watchdog(); }},
