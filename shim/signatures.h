@@ -89,6 +89,11 @@ CUstreamCaptureMode capture_mode_among(auto first, auto... rest) {
 #define GPUMEM_EACH_9(M, T) GPUMEM_EACH_8(M, T), M(T, 8)
 #define GPUMEM_EACH_10(M, T) GPUMEM_EACH_9(M, T), M(T, 9)
 #define GPUMEM_EACH_11(M, T) GPUMEM_EACH_10(M, T), M(T, 10)
+#define GPUMEM_EACH_12(M, T) GPUMEM_EACH_11(M, T), M(T, 11)
+#define GPUMEM_EACH_13(M, T) GPUMEM_EACH_12(M, T), M(T, 12)
+#define GPUMEM_EACH_14(M, T) GPUMEM_EACH_13(M, T), M(T, 13)
+#define GPUMEM_EACH_15(M, T) GPUMEM_EACH_14(M, T), M(T, 14)
+#define GPUMEM_EACH_16(M, T) GPUMEM_EACH_15(M, T), M(T, 15)
 
 #define GPUMEM_PARAMETER(Function, index) ::gpumem::Signature<Function>::Parameter<index> a##index
 #define GPUMEM_ARGUMENT(Function, index) a##index
