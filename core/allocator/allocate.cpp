@@ -155,12 +155,7 @@ CUresult Allocator::take_on_miss(const Route& route, Request request, Block*& bl
     if (growth > room) return CUDA_ERROR_OUT_OF_MEMORY;
     request.most_extra = std::min(request.most_extra, room - growth);
   }
-  if (const Pool::Clearing clearing = pool.clearing_for(request);
-      clearing != Pool::Clearing::kNone) {
-    const bool all = clearing == Pool::Clearing::kAll;
-    reclaimer_.empty(pool, all ? Effort::kPastWork : Effort::kIfIdle, Pool::kInTheWay,
-                     all ? Time::max() : now() + Reclaimer::kSlice);
-  }
+  reclaimer_.clear_way(pool, request);
   GPUMEM_TRY(pool.create(request, block));
   if (!pool.traits.caches && pool.traits.backing == Pool::Backing::kAllocation)
     memory.statistics.count(route.why);

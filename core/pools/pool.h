@@ -82,9 +82,14 @@ class Pool : public BlockOwner {
     return nullptr;
   }
 
-  // Whether its small idle blocks should go before create(), and whether all at once. A Goal asks
-  // for those with the stamp kInTheWay.
-  enum class Clearing { kNone, kSlice, kAll };
+  // Whether its small idle blocks should go before create(). A Goal asks for those with the stamp
+  // kInTheWay.
+  enum class Clearing {
+    kNone,
+    kIfIdle,  // A slice of them, if the context is idle.
+    kSlice,   // A slice, even if it is busy.
+    kMore,    // The same, and then ask again.
+  };
   static constexpr Stamp kInTheWay = kEndOfTime - 1;
   virtual Clearing clearing_for(const Request& /*request*/) { return Clearing::kNone; }
 

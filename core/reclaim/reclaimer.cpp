@@ -148,6 +148,16 @@ void Reclaimer::empty(Pool& pool, Effort effort, Stamp freed_by, Time deadline) 
   reclaim_from(pool, {.freed_by = freed_by, .deadline = deadline}, effort);
 }
 
+void Reclaimer::clear_way(Pool& pool, const Request& request) {
+  using Clearing = Pool::Clearing;
+  for (Clearing clearing{}; (clearing = pool.clearing_for(request)) != Clearing::kNone;) {
+    const size_t before = pool.idle_bytes();
+    empty(pool, clearing == Clearing::kIfIdle ? Effort::kIfIdle : Effort::kPastWork,
+          Pool::kInTheWay, now() + kSlice);
+    if (clearing != Clearing::kMore || pool.idle_bytes() >= before) return;
+  }
+}
+
 bool Reclaimer::users_are_idle(const Pool& pool) {
   Context& context = *context_of(pool);
   const std::vector<Context*> others =

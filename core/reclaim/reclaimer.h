@@ -44,6 +44,9 @@ class Reclaimer {
   // The same for all that one pool had by a stamp.
   void empty(Pool& pool, Effort effort, Stamp freed_by = kEndOfTime, Time deadline = Time::max());
 
+  // Before a miss: the idle blocks that the pool says are in the way of the new one.
+  void clear_way(Pool& pool, const Request& request);
+
   // Before the memory grows by `bytes`, so that its peak stays within its bound and GPUMEM_LIMIT.
   // An arena that is about to grow keeps what it has, which lies beside the new bytes.
   void make_room(Memory& memory, size_t bytes, const Pool* arena = nullptr);

@@ -32,6 +32,32 @@ TEST_P(GivingBack, NoFrameWaitsForAllThatASetUpPhaseLeft) {
   });
 }
 
+TEST_P(GivingBack, NoSmallAllocationWaitsForAllTheBlocksInItsWay) {
+  NEEDS_SIMULATOR();
+  const Source source = GetParam();
+  NEEDS(source.kind == Source::Kind::kDevice || source.is_pinned());
+  scenario({}, [&] {
+    constexpr size_t kBytes = 256 * kKiB;
+    const char* release = source.is_pinned() ? "cuMemFreeHost" : "cuMemFree_v2";
+    std::vector<CUdeviceptr> blocks(800);
+    source.cycle(kBytes, 3, blocks.size());
+    for (CUdeviceptr& block : blocks) block = source.take(kBytes);
+    // One stays live in each of the first 32 pages.
+    for (size_t i = 0; i < blocks.size(); ++i) {
+      if (i >= 256 || i % 8 != 0) source.give({blocks[i]});
+    }
+    const uint64_t at_first = sim->calls(release);
+    sim->slow_down(release, 1);
+    for (int count = 0; count < 10; ++count) {
+      const uint64_t before = sim->calls(release);
+      source.take(2 * kBytes);
+      REQUIRE_AT_MOST(sim->calls(release) - before, blocks.size() / 6);
+    }
+    REQUIRE(sim->calls(release) > at_first);
+    sim->slow_down(release, 0);
+  });
+}
+
 TEST_P(GivingBack, MakingRoomWaitsForNoWorkThatEveryStreamIsBehind) {
   NEEDS_SIMULATOR();
   NEEDS(!GetParam().is_pinned());

@@ -88,6 +88,26 @@ TEST_P(LiveBlocks, TinyOnesAreNotTakenFromEveryIdlePage) {
   }
 }
 
+// The driver would fill each buffer's page with the header, and pack the results elsewhere.
+TEST_P(LiveBlocks, SmallOnesAreNotTakenFromGapsThatAMissWouldHaveFilled) {
+  const Source source = GetParam();
+  NEEDS(source.kind == Source::Kind::kDevice || source.is_pinned());
+  scenario({}, [&] {
+    constexpr int kCount = 120;
+    std::set<CUdeviceptr> pages;
+    for (int round = 0; round < 3; ++round) {
+      std::vector<CUdeviceptr> blocks;
+      for (int count = 0; count < kCount; ++count) {
+        blocks.push_back(source.take(1920 * kKiB));
+        blocks.push_back(source.take((round < 2 ? 120 : 128) * kKiB));
+        if (round == 2) pages.insert(source.take(120 * kKiB) / kDriverPage);
+      }
+      source.give(blocks);
+    }
+    REQUIRE_AT_MOST(pages.size() * kDriverPage, 128 * kKiB * kCount + kAllowance);
+  });
+}
+
 // As the lists of an index do: a long one and a short one for each of many keys, doubling in turn.
 TEST(GrowingLists, OnlyTheLongOnesGoBackToMakeRoom) {
   const Outcome outcome = scenario({}, [] {

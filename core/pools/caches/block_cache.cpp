@@ -8,8 +8,6 @@ namespace {
 
 // With Bounds::like_plain, for all live blocks together. It leaves some of 64 MiB to the arena.
 constexpr size_t kMostWaste = 32 * kMiB;
-constexpr size_t kMostStranded = 16 * kMiB;
-constexpr size_t kMostSparsePages = 16;
 
 }  // namespace
 
@@ -18,9 +16,13 @@ Block* BlockCache::reuse(const Request& request) {
   Block* block = nullptr;
   {
     const Lock lock(lock_);
-    if (strands_too_much() && recycled_since_sort_ > idle_blocks_ / 2) sort_small_blocks();
+    const bool guards = account.bounds.like_plain;
+    if (guards && packing_.strands_too_much() &&
+        recycled_since_sort_ > census_.small_idle_blocks() / 2)
+      sort_small_blocks();
     block = bins_.find(size);
-    if (block != nullptr && would_scatter() && census_.page_is_idle(*block)) return nullptr;
+    if (block != nullptr && guards && census_.page_is_idle(*block) && !packing_.may_open_page())
+      return nullptr;
     if (block == nullptr || block->size != size) {
       const auto may_lend = [&] {
         return block != nullptr && block->size <= 2 * size &&
@@ -41,14 +43,10 @@ Block* BlockCache::reuse(const Request& request) {
   return block;
 }
 
-// The driver puts a new small block in the smallest gap that fits, such as the end of a page of
-// idle blocks. In time there would be one in each page, and no page could go back.
 Pool::Clearing BlockCache::clearing_for(const Request& request) {
+  if (request.bytes > kLargestPacked || !account.bounds.like_plain) return Clearing::kNone;
   const Lock lock(lock_);
-  if (request.bytes > kLargestPacked) return Clearing::kNone;
-  if (would_scatter()) return Clearing::kAll;
-  if (!strands_too_much()) return Clearing::kNone;
-  return census_.stranded() > kMostStranded * 3 / 2 ? Clearing::kAll : Clearing::kSlice;
+  return packing_.clearing_for_miss();
 }
 
 CUresult BlockCache::create(const Request& request, Block*& block) {
@@ -72,7 +70,9 @@ CUresult BlockCache::create(const Request& request, Block*& block) {
   block->earned = earned;
   block->stamp = fence_clock.read();
   const Lock lock(lock_);
+  const bool takes_page = census_.page_is_idle(*block);
   count<1, 0>(*block);
+  if (size <= kLargestPacked) packing_.note_miss(takes_page, !traits.kind.host_can_read);
   savings_.note_miss(size, timed_on_this_thread - timed_before);
   return CUDA_SUCCESS;
 }
@@ -199,16 +199,6 @@ size_t BlockCache::waste_allowance() const {
   return excess(account.bounds.like_plain ? std::min(share, kMostWaste) : share, account.waste);
 }
 
-bool BlockCache::strands_too_much() const {
-  return account.bounds.like_plain && census_.stranded() > kMostStranded;
-}
-
-// A hit in each of many idle pages would keep them all, where the driver would have filled a few.
-bool BlockCache::would_scatter() const {
-  return (census_.stranded() > 3 * kMostStranded || census_.sparse_pages() > kMostSparsePages) &&
-         account.bounds.like_plain;
-}
-
 // So that they are reused page by page, as the driver would fill its pages.
 void BlockCache::sort_small_blocks() {
   std::vector<Block*> blocks;
@@ -227,7 +217,6 @@ void BlockCache::sort_small_blocks() {
 template <int kInUse, int kIdle>
 void BlockCache::count(const Block& block) {
   census_.change<kInUse, kIdle>(block);
-  idle_blocks_ += kIdle;
   bytes_ += kIdle * block.size;
   unearned_ = census_.unearned();
 }
@@ -239,12 +228,10 @@ Block* BlockCache::take(Block* block) {
 }
 
 // Each release costs the same, so of the small blocks that are in the way the largest go first.
-// On a card, the last few MiB of them can stay: they are most of the blocks, and too few to strand.
 Block* BlockCache::first_to_go(Stamp freed_by) const {
   if (freed_by == kInTheWay) {
-    const bool may_stay = !traits.kind.host_can_read && census_.small_idle() <= kMostStranded / 2 &&
-                          census_.sparse_pages() <= kMostSparsePages / 4;
-    return may_stay ? nullptr : bins_.largest_up_to(kLargestPacked);
+    return packing_.is_clear(!traits.kind.host_can_read) ? nullptr
+                                                         : bins_.largest_up_to(kLargestPacked);
   }
   Block* block = bins_.oldest();
   return block != nullptr && block->stamp <= freed_by ? block : nullptr;

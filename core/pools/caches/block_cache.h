@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/blocks/size_bins.h"
-#include "core/pools/caches/cache_census.h"
 #include "core/pools/caches/ghosts.h"
+#include "core/pools/caches/packing_guard.h"
 #include "core/pools/caches/savings.h"
 #include "core/pools/pool.h"
 
@@ -16,7 +16,7 @@ namespace gpumem {
 // gone back. A block that serves a framework's own pool is never earned.
 //
 // Invariant: bins_ has the idle blocks, bytes_ is their sum, and they are still in the table, which
-// is how a double free is known. lock_ guards them, the census, the ghosts and the savings.
+// is how a double free is known. lock_ guards them, and the other members that say so.
 class BlockCache : public Pool {
  public:
   BlockCache(const Traits& facts, Account& memory, BlockTable& blocks, ContextFences& owner)
@@ -51,8 +51,6 @@ class BlockCache : public Pool {
   size_t size_to_create(const Request& request, bool earned);
   void look_at_card();
   size_t waste_allowance() const;
-  bool strands_too_much() const REQUIRES(lock_);
-  bool would_scatter() const REQUIRES(lock_);
   void sort_small_blocks() REQUIRES(lock_);
   template <int kInUse, int kIdle>
   void count(const Block& block) REQUIRES(lock_);
@@ -63,10 +61,10 @@ class BlockCache : public Pool {
   SpinLock<Rank::kFreeLists> lock_;
   SizeBins bins_ GUARDED_BY(lock_);
   CacheCensus census_ GUARDED_BY(lock_);
+  PackingGuard packing_ GUARDED_BY(lock_){census_};
   Ghosts ghosts_ GUARDED_BY(lock_);
   Savings savings_ GUARDED_BY(lock_);
   size_t recycled_since_sort_ GUARDED_BY(lock_) = 0;
-  size_t idle_blocks_ GUARDED_BY(lock_) = 0;
   Relaxed<size_t> bytes_;
   Relaxed<size_t> unearned_;
 };

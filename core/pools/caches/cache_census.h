@@ -26,6 +26,7 @@ class CacheCensus {
     page.in_use += kInUse;
     packed_bytes_ += (kInUse + kIdle) * block.size;
     page.idle_bytes += kIdle * block.size;
+    small_idle_blocks_ += kIdle;
     if (unearned != 0) {
       unearned_pages_ -= page.unearned > 0 ? 1 : 0;
       page.unearned += unearned;
@@ -47,8 +48,10 @@ class CacheCensus {
   // Idle bytes in a page with a block that is in use.
   size_t stranded() const { return mixed_.idle_bytes; }
   size_t small_idle() const { return mixed_.idle_bytes + idle_only_.idle_bytes; }
+  size_t small_idle_blocks() const { return small_idle_blocks_; }
 
-  // Pages that have only idle blocks, and are less than half full.
+  // Pages that have only idle blocks, and those of them that are less than half full.
+  size_t idle_pages() const { return idle_only_.pages; }
   size_t sparse_pages() const { return sparse_pages_; }
   bool page_is_idle(const Block& block) {
     return block.size <= kLargestPacked && page_of(block).in_use == 0;
@@ -102,6 +105,7 @@ class CacheCensus {
   Pages idle_only_;
   Pages mixed_;
   size_t packed_bytes_ = 0;  // In use or idle.
+  size_t small_idle_blocks_ = 0;
   size_t spare_pages_ = 0;
   size_t sparse_pages_ = 0;
   size_t unearned_pages_ = 0;

@@ -23,7 +23,7 @@ class ManagedCache final : public BlockCache {
     return shuns(request.bytes) ? nullptr : BlockCache::reuse(request);
   }
   Clearing clearing_for(const Request& request) override {
-    return shuns(request.bytes) ? Clearing::kAll : BlockCache::clearing_for(request);
+    return shuns(request.bytes) ? Clearing::kMore : BlockCache::clearing_for(request);
   }
   bool would_keep(const Block& block) const override {
     return !shuns(block.size) && idle_bytes() + block.size <= most_idle_;
