@@ -108,6 +108,22 @@ TEST_P(LiveBlocks, SmallOnesAreNotTakenFromGapsThatAMissWouldHaveFilled) {
   });
 }
 
+// Each pair fills a page, and would not if its first block were rounded up by a few KiB.
+TEST_P(LiveBlocks, SmallOnesThatFillAPageTogetherStillDo) {
+  const Source source = GetParam();
+  NEEDS(source.kind == Source::Kind::kDevice);
+  scenario({}, [&] {
+    constexpr size_t kPairs = 300;
+    source.cycle(512 * kKiB, 1);  // The first block seems to have outgrown this one.
+    std::set<CUdeviceptr> pages;
+    for (size_t pair = 0; pair < kPairs; ++pair) {
+      for (const size_t bytes : {1000 * kKiB, 1048 * kKiB})
+        pages.insert(source.take(bytes) / kDriverPage);
+    }
+    REQUIRE_AT_MOST(pages.size() * kDriverPage, kPairs * kDriverPage + kAllowance);
+  });
+}
+
 // As the lists of an index do: a long one and a short one for each of many keys, doubling in turn.
 TEST(GrowingLists, OnlyTheLongOnesGoBackToMakeRoom) {
   const Outcome outcome = scenario({}, [] {

@@ -25,14 +25,14 @@ Block* BlockCache::reuse(const Request& request) {
       return nullptr;
     if (block == nullptr || block->size != size) {
       const auto may_lend = [&] {
-        return block != nullptr && block->size <= 2 * size &&
-               waste_of(block->size, size) <= waste_allowance();
+        lock_.check_held();
+        return block != nullptr && block->size <= 2 * size && may_serve(block->size, size);
       };
       if (!may_lend()) {
         block = bins_.find_closest(size);
         if (!may_lend()) return nullptr;
       }
-      account.waste += waste_of(block->size, size);
+      count_waste<1>(block->size, size);
     }
     savings_.note_hit(take(block)->size);
   }
@@ -66,7 +66,7 @@ CUresult BlockCache::create(const Request& request, Block*& block) {
   block = new_record(address, size);
   account.statistics.misses.add();
   count_held(*block);
-  account.waste += waste_of(size, exact);
+  count_waste<1>(size, exact);
   block->earned = earned;
   block->stamp = fence_clock.read();
   const Lock lock(lock_);
@@ -78,8 +78,7 @@ CUresult BlockCache::create(const Request& request, Block*& block) {
 }
 
 void BlockCache::note_free(const Block& block) {
-  if (const size_t waste = waste_of(block.size, footprint_of(block.requested)))
-    account.waste -= waste;
+  count_waste<-1>(block.size, footprint_of(block.requested));
 }
 
 void BlockCache::recycle(Block* block) {
@@ -170,7 +169,8 @@ size_t BlockCache::size_to_create(const Request& request, bool earned) {
   const size_t exact = footprint_of(bytes);
   const size_t bound = account.idle_bound();  // A larger block could not be kept.
   const auto fits = [&](size_t size) {
-    return waste_of(size, exact) <= waste_allowance() && (size <= bound || exact > bound) &&
+    lock_.check_held();
+    return may_serve(size, exact) && (size <= bound || exact > bound) &&
            excess(size, round_up(exact, kDriverPage)) <= request.most_extra;
   };
   const Lock lock(lock_);
@@ -197,6 +197,20 @@ size_t BlockCache::waste_allowance() const {
       std::min(account.limit.value_or(SIZE_MAX), excess(account.total, account.taken_by_others));
   const size_t share = excess(usable, excess(account.held, bytes_)) / 100;
   return excess(account.bounds.like_plain ? std::min(share, kMostWaste) : share, account.waste);
+}
+
+// Whether a block of `size` may serve a request whose footprint is `exact`.
+bool BlockCache::may_serve(size_t size, size_t exact) const {
+  const bool is_packed = exact <= kLargestPacked && account.bounds.like_plain;
+  return size == exact ||
+         (waste_of(size, exact) <= waste_allowance() && (!is_packed || packing_.may_pad(padded_)));
+}
+
+template <int kSign>
+void BlockCache::count_waste(size_t size, size_t exact) {
+  if (size == exact) return;
+  account.waste += kSign * waste_of(size, exact);
+  if (exact <= kLargestPacked) padded_ += kSign;
 }
 
 // So that they are reused page by page, as the driver would fill its pages.

@@ -50,6 +50,8 @@ class CacheCensus {
   size_t small_idle() const { return mixed_.idle_bytes + idle_only_.idle_bytes; }
   size_t small_idle_blocks() const { return small_idle_blocks_; }
 
+  size_t pages() const { return pages_.size(); }
+
   // Pages that have only idle blocks, and those of them that are less than half full.
   size_t idle_pages() const { return idle_only_.pages; }
   size_t sparse_pages() const { return sparse_pages_; }

@@ -18,6 +18,10 @@ class PackingGuard {
 
   bool strands_too_much() const { return census_.stranded() > kMostStranded; }
 
+  // Whether a small request may get a larger block, beside `padded` others that did. A few more
+  // bytes can keep a neighbour out of the page, so each such block may cost a page.
+  bool may_pad(size_t padded) const { return census_.pages() <= kFewPages || padded < kMostPadded; }
+
   // For a hit in a page that has only idle blocks.
   bool may_open_page() {
     if (is_scattering()) return false;
@@ -42,16 +46,17 @@ class PackingGuard {
   // A slice for each miss is enough, unless misses keep taking pages that had no live block.
   void note_miss(bool took_page, bool on_card) {
     if (std::exchange(has_opened_page_, false) && census_.stranded() > 0) ++strays_;
-    if (census_.idle_pages() <= kTooFewPagesToMatter) strays_ = 0;
+    if (census_.idle_pages() <= kFewPages - kMostStrays) strays_ = 0;
     if (is_clear(on_card)) portion_ = strays_ = 0;
     down_to_ = portion_ > 0 && took_page ? excess(census_.small_idle_blocks(), portion_) : SIZE_MAX;
   }
 
  private:
+  static constexpr size_t kFewPages = 32;  // However they are packed, no more can be lost.
   static constexpr size_t kMostStranded = 16 * kMiB;
   static constexpr size_t kMostSparsePages = 16;
   static constexpr size_t kMostStrays = 8;
-  static constexpr size_t kTooFewPagesToMatter = 32 - kMostStrays;  // 32 pages are 64 MiB.
+  static constexpr size_t kMostPadded = 12;
   static constexpr size_t kPortions = 8;  // So a clearing lets about as many more pages be taken.
 
   bool is_scattering() const {
