@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/stat.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -13,6 +14,7 @@
 #include <cstdio>
 #include <cstring>
 #include <optional>
+#include <thread>
 
 #include "core/base/system_calls.h"
 #include "core/base/time.h"
@@ -24,6 +26,7 @@ namespace {
 constexpr int kMillisecondsInAHurry = 250;
 constexpr int kMillisecondsForProgramsOutput = 1000;
 constexpr int kMostRefusals = 100;
+constexpr Duration kPauseAfterRefusal = std::chrono::milliseconds(2);
 
 constinit std::atomic<int> hurries{0};
 constinit std::atomic<bool> output_is_stuck{false};
@@ -57,7 +60,9 @@ bool wait_for_room(int descriptor) {
 // since O_NONBLOCK on the program's descriptor would reach the program too.
 int terminal_that_never_blocks(int descriptor) {
   if (descriptor > STDERR_FILENO || isatty(descriptor) == 0) return -1;
-  return open(descriptor == STDOUT_FILENO ? "/proc/self/fd/1" : "/proc/self/fd/2",
+  const char* path = descriptor == STDOUT_FILENO ? "/proc/self/fd/1" : "/proc/self/fd/2";
+  // After su, the terminal is another user's, and only this name still opens it.
+  return open(tcgetsid(descriptor) == getsid(0) ? "/dev/tty" : path,
               O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 }
 
@@ -126,7 +131,7 @@ int write_without_signals(int descriptor, std::string_view text) {
   // Poll promises a pipe room for PIPE_BUF bytes, and a terminal that may block only a little.
   const size_t piece = terminal.get() < 0 && isatty(descriptor) != 0 ? 1 : PIPE_BUF;
   int error = 0;
-  int refusals = 0;  // Another writer can take the room first.
+  int refusals = 0;  // Another writer can take the room first, or be holding the terminal.
   while (!text.empty() && error == 0) {
     const bool may_give_up = !is_file && (hurries > 0 || descriptor <= STDERR_FILENO);
     if (may_give_up && !wait_for_room(descriptor)) {
@@ -139,6 +144,8 @@ int write_without_signals(int descriptor, std::string_view text) {
       text.remove_prefix(written);
     } else if (errno != EINTR && (errno != EAGAIN || ++refusals > kMostRefusals)) {
       error = errno;
+    } else if (errno == EAGAIN) {
+      std::this_thread::sleep_for(kPauseAfterRefusal);
     }
   }
   const timespec no_wait{};
