@@ -32,7 +32,7 @@ Block* new_record(Address address, size_t size) {
   Block* block = new_record();
   block->address = address;
   block->size = size;
-  block->earned = false;
+  block->earned = block->padded = false;
   return block;
 }
 

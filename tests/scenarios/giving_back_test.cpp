@@ -58,6 +58,29 @@ TEST_P(GivingBack, NoSmallAllocationWaitsForAllTheBlocksInItsWay) {
   });
 }
 
+TEST(GivingBackSmallBlocks, NoAllocationWaitsForAllThatWereFreedSinceTheLast) {
+  NEEDS_SIMULATOR();
+  scenario({}, [] {
+    const auto take_many = [](size_t count, size_t bytes) {
+      std::vector<CUdeviceptr> most;  // One in each page stays live.
+      for (size_t i = 0; i < count; ++i) {
+        const CUdeviceptr block = device_block(bytes);
+        if (block % kDriverPage != 0) most.push_back(block);
+      }
+      return most;
+    };
+    const std::vector<CUdeviceptr> lists = take_many(400, 64 * kKiB);
+    kDeviceSource.give(take_many(120, 256 * kKiB));
+    sim->slow_down("cuMemFree_v2", 1);
+    device_block(kDriverPage - kKiB);  // It begins a clearing, and takes a new page.
+    kDeviceSource.give(lists);
+    const uint64_t before = sim->calls("cuMemFree_v2");
+    device_block(kMiB);
+    REQUIRE_AT_MOST(sim->calls("cuMemFree_v2") - before, lists.size() / 6);
+    sim->slow_down("cuMemFree_v2", 0);
+  });
+}
+
 TEST_P(GivingBack, MakingRoomWaitsForNoWorkThatEveryStreamIsBehind) {
   NEEDS_SIMULATOR();
   NEEDS(!GetParam().is_pinned());

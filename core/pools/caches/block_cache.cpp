@@ -32,7 +32,7 @@ Block* BlockCache::reuse(const Request& request) {
         block = bins_.find_closest(size);
         if (!may_lend()) return nullptr;
       }
-      count_waste<1>(block->size, size);
+      pad(*block, size);
     }
     savings_.note_hit(take(block)->size);
   }
@@ -66,7 +66,7 @@ CUresult BlockCache::create(const Request& request, Block*& block) {
   block = new_record(address, size);
   account.statistics.misses.add();
   count_held(*block);
-  count_waste<1>(size, exact);
+  pad(*block, exact);
   block->earned = earned;
   block->stamp = fence_clock.read();
   const Lock lock(lock_);
@@ -78,7 +78,8 @@ CUresult BlockCache::create(const Request& request, Block*& block) {
 }
 
 void BlockCache::note_free(const Block& block) {
-  count_waste<-1>(block.size, footprint_of(block.requested));
+  const size_t exact = footprint_of(block.requested);
+  if (block.size != exact) account.waste -= waste_of(block.size, exact);
 }
 
 void BlockCache::recycle(Block* block) {
@@ -86,6 +87,7 @@ void BlockCache::recycle(Block* block) {
   block->stamp = fence_clock.read();
   bins_.insert(block);
   count<-1, 1>(*block);
+  block->padded = false;
   ++recycled_since_sort_;
 }
 
@@ -135,6 +137,7 @@ void BlockCache::check_invariants() {
   CHECK(bins_.check_invariants() == bytes_);
   CHECK(census_.idle() >= bytes_ && (bytes_ > 0 || census_.idle() == 0));
   bins_.any_from(0, [&](Block* block) {
+    CHECK(!block->padded);
     CHECK(table.visit(block->address, [&](const Block& entry) { CHECK(&entry == block); }));
     return false;
   });
@@ -203,14 +206,13 @@ size_t BlockCache::waste_allowance() const {
 bool BlockCache::may_serve(size_t size, size_t exact) const {
   const bool is_packed = exact <= kLargestPacked && account.bounds.like_plain;
   return size == exact ||
-         (waste_of(size, exact) <= waste_allowance() && (!is_packed || packing_.may_pad(padded_)));
+         (waste_of(size, exact) <= waste_allowance() && (!is_packed || packing_.may_pad()));
 }
 
-template <int kSign>
-void BlockCache::count_waste(size_t size, size_t exact) {
-  if (size == exact) return;
-  account.waste += kSign * waste_of(size, exact);
-  if (exact <= kLargestPacked) padded_ += kSign;
+// The block is about to serve a request whose footprint is `exact`.
+void BlockCache::pad(Block& block, size_t exact) {
+  block.padded = block.size != exact && exact <= kLargestPacked;
+  if (block.size != exact) account.waste += waste_of(block.size, exact);
 }
 
 // So that they are reused page by page, as the driver would fill its pages.
@@ -257,6 +259,7 @@ Block* BlockCache::take_oldest(Stamp freed_by, size_t enough) {
   const Lock lock(lock_);
   Block* block = first_to_go(freed_by);
   if (block == nullptr) return nullptr;
+  if (freed_by == kInTheWay) packing_.note_release();
   if (enough > 0 && block->size > enough && block->stamp >= fence_clock.last_tick()) {
     Block* smaller = bins_.find(std::max(round_up(enough, kAlignment), kDriverPage));
     if (smaller != nullptr && smaller->size < block->size && smaller->stamp <= freed_by)

@@ -52,8 +52,7 @@ class BlockCache : public Pool {
   void look_at_card();
   size_t waste_allowance() const;
   bool may_serve(size_t size, size_t exact) const REQUIRES(lock_);
-  template <int kSign>
-  void count_waste(size_t size, size_t exact);
+  void pad(Block& block, size_t exact);
   void sort_small_blocks() REQUIRES(lock_);
   template <int kInUse, int kIdle>
   void count(const Block& block) REQUIRES(lock_);
@@ -68,7 +67,6 @@ class BlockCache : public Pool {
   Ghosts ghosts_ GUARDED_BY(lock_);
   Savings savings_ GUARDED_BY(lock_);
   size_t recycled_since_sort_ GUARDED_BY(lock_) = 0;
-  std::atomic<size_t> padded_{0};  // Live blocks that are larger than their small request.
   Relaxed<size_t> bytes_;
   Relaxed<size_t> unearned_;
 };

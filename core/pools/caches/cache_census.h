@@ -16,9 +16,11 @@ class CacheCensus {
   template <int kInUse, int kIdle>
   void change(const Block& block) {
     const int unearned = kIdle * static_cast<int>(!block.earned);
+    const int padded = kInUse * static_cast<int>(block.padded);
     if (block.size > kLargestPacked) {
       large_.idle += kIdle * block.size;
       large_.unearned += unearned * block.size;
+      padded_pages_ += padded;
       return;
     }
     Page& page = page_of(block);
@@ -27,11 +29,8 @@ class CacheCensus {
     packed_bytes_ += (kInUse + kIdle) * block.size;
     page.idle_bytes += kIdle * block.size;
     small_idle_blocks_ += kIdle;
-    if (unearned != 0) {
-      unearned_pages_ -= page.unearned > 0 ? 1 : 0;
-      page.unearned += unearned;
-      unearned_pages_ += page.unearned > 0 ? 1 : 0;
-    }
+    add(unearned, page.unearned, unearned_pages_);
+    add(padded, page.padded, padded_pages_);
     count<1>(page);
     if (kInUse + kIdle < 0 && page.in_use == 0 && page.idle_bytes == 0) {
       pages_.erase(last_number_);
@@ -51,6 +50,7 @@ class CacheCensus {
   size_t small_idle_blocks() const { return small_idle_blocks_; }
 
   size_t pages() const { return pages_.size(); }
+  size_t padded_pages() const { return padded_pages_; }  // They have a padded block in use.
 
   // Pages that have only idle blocks, and those of them that are less than half full.
   size_t idle_pages() const { return idle_only_.pages; }
@@ -74,6 +74,7 @@ class CacheCensus {
     bool is_own;
     int in_use = 0;
     int unearned = 0;
+    int padded = 0;
     size_t idle_bytes = 0;
   };
   struct Pages {
@@ -87,6 +88,13 @@ class CacheCensus {
     // The driver fills a new page from its start. Any other page has something of someone else's.
     const bool is_own = block.address % kDriverPage == 0;
     return *(last_page_ = &pages_.try_emplace(last_number_, Page{is_own}).first->second);
+  }
+
+  static void add(int change, int& blocks_in_page, size_t& pages_with_any) {
+    if (change == 0) return;
+    pages_with_any -= blocks_in_page > 0 ? 1 : 0;
+    blocks_in_page += change;
+    pages_with_any += blocks_in_page > 0 ? 1 : 0;
   }
 
   template <int kSign>
@@ -111,6 +119,7 @@ class CacheCensus {
   size_t spare_pages_ = 0;
   size_t sparse_pages_ = 0;
   size_t unearned_pages_ = 0;
+  size_t padded_pages_ = 0;
   std::unordered_map<Address, Page> pages_;
   Address last_number_ = 0;
   Page* last_page_ = nullptr;

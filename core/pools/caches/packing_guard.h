@@ -18,9 +18,11 @@ class PackingGuard {
 
   bool strands_too_much() const { return census_.stranded() > kMostStranded; }
 
-  // Whether a small request may get a larger block, beside `padded` others that did. A few more
-  // bytes can keep a neighbour out of the page, so each such block may cost a page.
-  bool may_pad(size_t padded) const { return census_.pages() <= kFewPages || padded < kMostPadded; }
+  // Whether a small request may get a larger block. A few more bytes can keep a neighbour out of
+  // the page, so each page with such a block may cost another.
+  bool may_pad() const {
+    return census_.pages() <= kFewPages || census_.padded_pages() < kMostPadded;
+  }
 
   // For a hit in a page that has only idle blocks.
   bool may_open_page() {
@@ -40,15 +42,24 @@ class PackingGuard {
     if (!is_scattering() && census_.stranded() <= kMostStranded * 3 / 2)
       return strands_too_much() ? Pool::Clearing::kIfIdle : Pool::Clearing::kNone;
     portion_ = std::max(portion_, census_.small_idle_blocks() / kPortions + 1);
-    return census_.small_idle_blocks() > down_to_ ? Pool::Clearing::kMore : Pool::Clearing::kSlice;
+    return owed_ > 0 ? Pool::Clearing::kMore : Pool::Clearing::kSlice;
   }
 
-  // A slice for each miss is enough, unless misses keep taking pages that had no live block.
+  void note_release() {
+    owed_ = excess(owed_, 1);
+    has_released_ = true;
+  }
+
   void note_miss(bool took_page, bool on_card) {
-    if (std::exchange(has_opened_page_, false) && census_.stranded() > 0) ++strays_;
+    const size_t used = census_.pages() - census_.idle_pages();
+    const bool has_spread = used > std::exchange(used_pages_, used);
+    if (std::exchange(has_opened_page_, false) && has_spread && census_.stranded() > 0) ++strays_;
     if (census_.idle_pages() <= kFewPages - kMostStrays) strays_ = 0;
-    if (is_clear(on_card)) portion_ = strays_ = 0;
-    down_to_ = portion_ > 0 && took_page ? excess(census_.small_idle_blocks(), portion_) : SIZE_MAX;
+    // Beside running work, some blocks cannot go back. Refusing hits would then only add to them.
+    const bool is_futile = !std::exchange(has_released_, false) && portion_ > 0;
+    if (is_futile || is_clear(on_card)) portion_ = strays_ = 0;
+    // A slice for each miss is enough, unless misses keep taking pages that had no live block.
+    owed_ = took_page ? portion_ : 0;
   }
 
  private:
@@ -65,11 +76,12 @@ class PackingGuard {
   }
 
   const CacheCensus& census_;
-  bool has_opened_page_ = false;  // Since the last miss.
-  size_t strays_ =
-      0;  // Misses that the driver might have put in a page that a hit had just opened.
-  size_t portion_ = 0;         // In blocks.
-  size_t down_to_ = SIZE_MAX;  // How many the next miss may leave.
+  bool has_opened_page_ = false;  // Since the last miss,
+  bool has_released_ = false;     // and likewise.
+  size_t used_pages_ = 0;         // With a block in use, at the last miss.
+  size_t strays_ = 0;             // Misses that the driver might have put in a page just opened.
+  size_t portion_ = 0;            // In blocks.
+  size_t owed_ = 0;               // The blocks that the next miss must give back.
 };
 
 }  // namespace gpumem
