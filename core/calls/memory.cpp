@@ -3,6 +3,11 @@
 #include <algorithm>
 
 namespace gpumem {
+namespace {
+
+constexpr Duration kPatienceForTidying = std::chrono::milliseconds(100);
+
+}  // namespace
 
 CUresult MemoryCalls::allocate_pitched(Forward forward, CUdeviceptr* result, size_t* pitch,
                                        size_t width, size_t height, unsigned element_size) {
@@ -38,12 +43,18 @@ CUresult MemoryCalls::get_info(Forward forward, size_t* free, size_t* total) {
     if (!pool->traits.kind.frees_on_stream && pool->idle_bytes() > 0)
       reclaimer.empty(*pool, Effort::kIfIdle);
   }
-  GPUMEM_TRY(forward());
-  if (free != nullptr) {
+  // Bytes that went back between the driver's answer and the count of idle ones would be in
+  // neither.
+  const Time deadline = now() + kPatienceForTidying;
+  for (Backoff backoff;; backoff.pause()) {
+    const unsigned tidyings = device.tidyings;
+    GPUMEM_TRY(forward());
+    if (free == nullptr) break;
     // Which of an arena's idle bytes are on the host is not known here.
     const size_t idle =
         excess(device.sum(&Pool::spare_bytes), device.spilled) + device.pending.bytes();
     *free = std::min({*free + idle, device.total, device.quota_left()});
+    if ((tidyings % 2 == 0 && tidyings == device.tidyings) || now() > deadline) break;
   }
   if (total != nullptr) *total = std::min(*total, device.limit.value_or(SIZE_MAX));
   return CUDA_SUCCESS;

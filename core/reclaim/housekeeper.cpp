@@ -11,6 +11,17 @@ constexpr Duration kShortestTick = std::chrono::milliseconds(5);
 constexpr Duration kLongestTick = std::chrono::milliseconds(500);
 constexpr Duration kPatienceAtExit = std::chrono::seconds(3);
 
+class Tidying {
+ public:
+  explicit Tidying(Device& device) : device_(device) { ++device_.tidyings; }
+  ~Tidying() { ++device_.tidyings; }
+  Tidying(const Tidying&) = delete;
+  Tidying& operator=(const Tidying&) = delete;
+
+ private:
+  Device& device_;
+};
+
 }  // namespace
 
 void Housekeeper::start() {
@@ -55,8 +66,9 @@ void Housekeeper::answer_for(Duration timeout) {
     const Gate::Pass working(working_);
     size_t bytes = 0;
     for (Device& device : registry_.devices()) {
-      if (working && device.properties.uuid == request.card)
-        bytes += rescue_.help_neighbour(device, request);
+      if (!working || device.properties.uuid != request.card) continue;
+      const Tidying tidying(device);
+      bytes += rescue_.help_neighbour(device, request);
     }
     return bytes;
   };
@@ -87,6 +99,7 @@ bool Housekeeper::tick() {
     released |= memory.held < before;
   };
   for (Device& device : registry_.devices()) {
+    const Tidying tidying(device);
     reclaimer_.finish_driver_frees(device);
     for (Context* context : registry_.contexts(device)) {
       if (unused_until != 0) context->eviction_due = 0;

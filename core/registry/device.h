@@ -81,6 +81,9 @@ class Device : public Memory {
   // A trim that could not reach the bound is not tried again at every wait.
   Relaxed<Time::rep> next_trim;
 
+  // Odd while the background thread may be giving memory back.
+  std::atomic<unsigned> tidyings{0};
+
  private:
   const SkippedWaits& skipped_waits_;
   Mutex<Rank::kDevices>

@@ -154,6 +154,19 @@ TEST_P(LiveBlocks, FreeMemoryReturnsExactlyToItsEarlierValue) {
   }
 }
 
+TEST_P(LiveBlocks, FreeMemoryHoldsStillWhileIdleBlocksGoBack) {
+  NEEDS_SIMULATOR();
+  const Source source = GetParam();
+  NEEDS(!source.is_pinned());
+  scenario({"GPUMEM_IDLE_RELEASE=50ms"}, [&] {
+    const size_t before = free_bytes();
+    const uint64_t used = sim->used_bytes(0);
+    source.cycle(4 * kMiB, 3, 10);
+    sim->slow_down(source.kind == Source::Kind::kAsync ? "cuMemRelease" : "cuMemFree_v2", 2);
+    while (sim->used_bytes(0) > used) REQUIRE_EQ(free_bytes(), before);
+  });
+}
+
 TEST_P(LiveBlocks, OneThatLeaksShowsInFreeMemory) {
   const Source source = GetParam();
   NEEDS(!source.is_pinned());
