@@ -75,6 +75,47 @@ constexpr auto on_copy(std::string_view async) {
   };
 }
 
+// CUDA 12.8's batch calls can also say which copy failed.
+inline size_t* index_of_failure(auto first, auto... /*rest*/) {
+  if constexpr (std::is_same_v<decltype(first), size_t*>) return first;
+  return nullptr;
+}
+
+// The driver refuses a batch on the legacy stream, or with flags.
+CUresult on_batch_of_ranges(Process& process, Forward forward, CUdeviceptr* to, CUdeviceptr* from,
+                            size_t* sizes, size_t count, CUmemcpyAttributes* attributes,
+                            size_t* firsts, size_t attribute_count, auto... rest) {
+  CUstream stream = stream_among(rest...);
+  if (stream == CU_STREAM_LEGACY) return process.calls.wait_first(forward);
+  return process.calls.copy_ranges(forward,
+                                   {to, from, sizes, count, attributes, firsts, attribute_count},
+                                   stream, index_of_failure(rest...));
+}
+
+CUresult on_batch_of_boxes(Process& process, const auto& call, size_t count,
+                           CUDA_MEMCPY3D_BATCH_OP* copies, auto... rest) {
+  CUstream stream = stream_among(rest...);
+  const auto flags = std::get<sizeof...(rest) - 2>(std::tuple(rest...));
+  if (stream == CU_STREAM_LEGACY || flags != 0 || copies == nullptr)
+    return process.calls.wait_first(call);
+  const auto one = [&](auto& copy) { return call.with(1, &copy, rest...); };
+  return process.calls.copy_boxes(call, one, {copies, count}, stream, index_of_failure(rest...));
+}
+
+inline CUresult on_one_range(Process& process, Forward forward, CUdeviceptr to, CUdeviceptr from,
+                             size_t size, const CUmemcpyAttributes* attributes, CUstream stream) {
+  const size_t first = 0;
+  return process.calls.copy_ranges(forward, {&to, &from, &size, 1, attributes, &first, 1}, stream,
+                                   nullptr);
+}
+
+CUresult on_one_box(Process& process, const auto& call, CUDA_MEMCPY3D_BATCH_OP* box,
+                    unsigned long long flags, CUstream stream) {
+  if (flags != 0 || box == nullptr) return process.calls.wait_first(call);
+  const auto one = [&](auto& copy) { return call.with(&copy, flags, stream); };
+  return process.calls.copy_boxes(call, one, {box, 1}, stream, nullptr);
+}
+
 CUresult on_context_wait(Process& process, Forward forward, auto /*context*/, CUevent event) {
   return process.calls.make_context_wait(forward, event);
 }

@@ -31,9 +31,10 @@ using PFN_cuLaunchHostFunc_v13010 = CUresult (*)(CUstream, CUhostFn, void*, unsi
 using PFN_cuStreamBeginCaptureToCig_v13010 = CUresult (*)(CUstream, void*);
 using PFN_cuStreamEndCaptureToCig_v13010 = CUresult (*)(CUstream);
 using PFN_cuStreamGetDevResource_v13010 = CUresult (*)(CUstream, void*, unsigned);
-using PFN_cuMemcpy3DWithAttributesAsync_v13020 = CUresult (*)(void*, uint64_t, CUstream);
-using PFN_cuMemcpyWithAttributesAsync_v13020 = CUresult (*)(CUdeviceptr, CUdeviceptr, size_t, void*,
-                                                            CUstream);
+using PFN_cuMemcpy3DWithAttributesAsync_v13020 = CUresult (*)(CUDA_MEMCPY3D_BATCH_OP*,
+                                                              unsigned long long, CUstream);
+using PFN_cuMemcpyWithAttributesAsync_v13020 = CUresult (*)(CUdeviceptr, CUdeviceptr, size_t,
+                                                            CUmemcpyAttributes*, CUstream);
 using PFN_cuStreamBeginRecaptureToGraph_v13030 = CUresult (*)(CUstream, CUstreamCaptureMode,
                                                               CUgraph, void*, void*);
 using PFN_cuFabricCpyBatchAsync_v13050 = CUresult (*)(size_t, void*, uint64_t, CUstream);

@@ -44,6 +44,8 @@ extern "C" CUresult CUDAAPI cuDeviceGetUuid(CUuuid* uuid, CUdevice device);
   X(cuMemAlloc)                    \
   X(cuMemAllocFromPoolAsync)       \
   X(cuMemAllocManaged)             \
+  X(cuMemcpy3DAsync)               \
+  X(cuMemcpyAsync)                 \
   X(cuMemcpyDtoDAsync)             \
   X(cuMemCreate)                   \
   X(cuMemFree)                     \

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/allocator/fast_path.h"
+#include "core/calls/batch_copies.h"
 #include "core/calls/contexts.h"
 #include "core/calls/events.h"
 #include "core/calls/mappings.h"
@@ -28,6 +29,7 @@ struct Process {
                  PointerCalls,
                  PoolCalls,
                  SpilledCalls,
+                 BatchCopyCalls,
                  StreamCalls,
                  WorkCalls {
     explicit Calls(const Parts& parts)
@@ -38,6 +40,7 @@ struct Process {
           PointerCalls{parts},
           PoolCalls{parts},
           SpilledCalls{parts, *this},
+          BatchCopyCalls{parts, *this},
           StreamCalls{parts},
           WorkCalls{parts} {}
   };

@@ -93,8 +93,10 @@
   X(MemSetAccess, 10020)              \
   X(MemUnmap, 10020)                  \
   X(Memcpy, 4000)                     \
+  X(Memcpy3DBatchAsync, 13000)        \
   X(Memcpy3DPeerAsync, 4000)          \
   X(MemcpyAsync, 4000)                \
+  X(MemcpyBatchAsync, 13000)          \
   X(MemcpyDtoD, 3020)                 \
   X(MemcpyDtoDAsync, 3020)            \
   X(MemcpyDtoH, 3020)                 \

@@ -93,3 +93,19 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream 
   SIM_ENTER();
   return copy_either_way(to, from, bytes, stream, false);
 }
+
+// Only between pointers of type "unified", and from their starts. Any other box is not copied.
+CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D* box, CUstream stream) {
+  SIM_ENTER();
+  if (box == nullptr || box->srcMemoryType != CU_MEMORYTYPE_UNIFIED ||
+      box->dstMemoryType != CU_MEMORYTYPE_UNIFIED)
+    return CUDA_SUCCESS;
+  for (size_t z = 0; z < box->Depth; ++z) {
+    for (size_t y = 0; y < box->Height; ++y) {
+      SIM_TRY(copy_either_way(box->dstDevice + (z * box->dstHeight + y) * box->dstPitch,
+                              box->srcDevice + (z * box->srcHeight + y) * box->srcPitch,
+                              box->WidthInBytes, stream, false));
+    }
+  }
+  return CUDA_SUCCESS;
+}

@@ -37,8 +37,8 @@ CUresult allocate_from(CUmemoryPool pool, CUdeviceptr* address, size_t bytes, CU
   if (bytes > m.memory) return CUDA_ERROR_OUT_OF_MEMORY;
   size_t size = round_up(bytes, 512);
   const Clock clock = next_clock(stream);
-  // Unconfirmed: it also takes a block whose free has run, although the host has not seen that,
-  // and follows an event that was recorded before the free if no work came between them.
+  // Unconfirmed: it also takes a block whose free has run, although the host has not seen that.
+  // Unlike driver 580, it follows an event from before the free if no work came between the two.
   const auto reusable = std::find_if(pool->idle.begin(), pool->idle.end(), [&](const auto& idle) {
     return idle.bytes >= size && idle.bytes <= 2 * size &&
            (covers(clock, idle.freed) || is_complete(idle.freed));
