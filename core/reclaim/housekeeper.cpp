@@ -66,9 +66,8 @@ void Housekeeper::answer_for(Duration timeout) {
     const Gate::Pass working(working_);
     size_t bytes = 0;
     for (Device& device : registry_.devices()) {
-      if (!working || device.properties.uuid != request.card) continue;
-      const Tidying tidying(device);
-      bytes += rescue_.help_neighbour(device, request);
+      if (working && device.properties.uuid == request.card)
+        bytes += rescue_.help_neighbour(device, request);
     }
     return bytes;
   };

@@ -81,7 +81,7 @@ class Device : public Memory {
   // A trim that could not reach the bound is not tried again at every wait.
   Relaxed<Time::rep> next_trim;
 
-  // Odd while the background thread may be giving memory back.
+  // Odd during a slice in which the background thread gives back what has lain unused.
   std::atomic<unsigned> tidyings{0};
 
  private:

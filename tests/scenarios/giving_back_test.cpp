@@ -1,4 +1,6 @@
 // Giving memory back holds up neither the program nor its neighbours.
+#include <future>
+
 #include "tests/scenarios/footprint.h"
 #include "tests/scenarios/neighbour.h"
 
@@ -164,6 +166,30 @@ TEST(GivingBackToANeighbour, BusyProcessThatCannotHelpDoesNotWaitForItsWork) {
     const uint64_t before = sim->calls(nullptr);
     retrying.take_turn();
     REQUIRE_AT_MOST(sim->calls(nullptr) - before, 20);
+  });
+}
+
+TEST(GivingBackToANeighbour, QueryOfFreeMemoryDoesNotWaitForThat) {
+  NEEDS_SIMULATOR();
+  bare_scenario({"GPUMEM_IDLE_RELEASE=off"}, [] {
+    load_shared_card();
+    const Neighbour asking([] {
+      CUdeviceptr block = 0;
+      REQUIRE_EQ(cu.MemAlloc(&block, free_bytes() + 8 * kMiB), CUDA_ERROR_OUT_OF_MEMORY);
+    });
+    asking.await();
+    use_device();
+    CUstream stream = new_stream();
+    const CUdeviceptr block = async_block(32 * kMiB, stream);
+    keep_busy(stream);
+    OK(cu.MemFreeAsync(block, stream));
+    auto turn = std::async(std::launch::async, [&] { asking.take_turn(); });
+    const uint64_t before = sim->calls("cuMemGetInfo_v2");
+    uint64_t queries = 0;
+    for (; turn.wait_for(std::chrono::milliseconds(5)) != std::future_status::ready; ++queries)
+      free_bytes();
+    // Each of the background thread's own slices may cost a few more.
+    REQUIRE_AT_MOST(sim->calls("cuMemGetInfo_v2") - before, 2 * queries + 5000);
   });
 }
 
