@@ -3,13 +3,13 @@
 
 #include <span>
 
-#include "core/calls/spilled.h"
+#include "core/calls/parts.h"
 
 namespace gpumem {
 
 // The driver takes both ends of such a copy for the host's, and makes it on the CPU, which cannot
-// reach the spilled block. So a batch that may touch one is made copy by copy, with the ordinary
-// calls. A faulty batch goes to the driver, for its answer. `failed` may be null.
+// reach the spilled block. So while any is on the host, a batch is made copy by copy, with the
+// ordinary calls. A faulty batch goes to the driver, for its answer. `failed` may be null.
 struct BatchCopyCalls : Parts {
   using Copy = CUDA_MEMCPY3D_BATCH_OP;
   using OneCopy = FunctionRef<CUresult(Copy&)>;
@@ -30,7 +30,8 @@ struct BatchCopyCalls : Parts {
   CUresult copy_boxes(Forward forward, OneCopy with_array, std::span<const Copy> copies,
                       CUstream stream, size_t* failed);
 
-  const SpilledCalls& spilled;
+ private:
+  bool has_spilled() const;
 };
 
 }  // namespace gpumem

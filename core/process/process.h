@@ -40,7 +40,7 @@ struct Process {
           PointerCalls{parts},
           PoolCalls{parts},
           SpilledCalls{parts, *this},
-          BatchCopyCalls{parts, *this},
+          BatchCopyCalls{parts},
           StreamCalls{parts},
           WorkCalls{parts} {}
   };

@@ -108,6 +108,20 @@ TEST(SpillCopies, BatchPassesThroughAnArray) {
   });
 }
 
+TEST(SpillCopies, BatchLeavesAnotherThreadsCaptureAlone) {
+  with_spilled_block([](CUdeviceptr spilled, CUstream stream) {
+    const Bytes pageable(kCopied, 1);
+    CUstream captured = new_stream();
+    OK(cu.StreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    on_another_thread([&] {
+      OK(copy_in_batch(spilled, address_of(pageable.data()), CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
+                       stream));
+    });
+    OK(finish_capture(captured));
+    REQUIRE(holds(spilled, kCopied, 0x01010101));
+  });
+}
+
 TEST(SpillCopies, FaultyBatchGetsTheDriversAnswer) {
   with_spilled_block([](CUdeviceptr spilled, CUstream stream) {
     const CUdeviceptr host = address_of(pinned_block(kCopied));
