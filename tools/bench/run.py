@@ -166,11 +166,12 @@ class Bench:
         for room in (0.98, 0.9, 0.75):
             jobs[f"room {room}"] = spilling("own", room * needs["live"])
         # Attention's backward pass adds in no fixed order, so losses drift apart in later passes.
-        first_losses: dict[str, float] = {}
+        losses: dict[str, float] = {}
         for label, figures in in_turns(jobs):
             yield "training", label, {"step_ms": figures["step_ms"]}
-            loss = first_losses.setdefault(label, figures["loss"])
-            if not math.isclose(loss, first_losses["plain"], rel_tol=1e-3):
+            tolerance = 1e-2 if label in losses else 1e-3
+            losses[label] = figures["loss"]
+            if not math.isclose(losses[label], losses["plain"], rel_tol=tolerance):
                 sys.exit(f"Training gives another loss with '{label}' than on plain CUDA.")
 
 
