@@ -45,8 +45,8 @@ struct alignas(64) Block {
   Relaxed<BlockOwner*> owner;
   Relaxed<uint32_t> id;     // For CU_POINTER_ATTRIBUTE_BUFFER_ID; 0 until the program asks.
   Relaxed<bool> no_reuse;   // It was exported or had an attribute set.
-  bool earned : 1 = false;  // The program has shown that it reuses it. Its pool keeps this,
-  bool padded : 1 = false;  // and this: it serves a small request, and is larger than that.
+  bool earned : 1 = false;  // The program has shown that it reuses it. Its pool keeps this.
+  bool padded : 1 = false;  // It is larger than the small request that it serves.
   Sorted sorted = Sorted::kNever;
   std::atomic<State> state{State::kIdle};
 

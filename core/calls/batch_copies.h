@@ -7,9 +7,10 @@
 
 namespace gpumem {
 
-// The driver takes both ends of such a copy for the host's, and makes it on the CPU, which cannot
-// reach the spilled block. So while any is on the host, a batch is made copy by copy, with the
-// ordinary calls. A faulty batch goes to the driver, for its answer. `failed` may be null.
+// The driver seems to take both ends of such a copy for the host's, and to make it on the CPU,
+// which cannot reach the spilled block. So while any block is spilled, a batch is made copy by
+// copy, with the ordinary calls. A faulty batch goes to the driver, for its answer. `failed`, if
+// not null, gets the index of a copy that fails.
 struct BatchCopyCalls : Parts {
   using Copy = CUDA_MEMCPY3D_BATCH_OP;
   using OneCopy = FunctionRef<CUresult(Copy&)>;

@@ -188,7 +188,7 @@ TEST(GivingBackToANeighbour, QueryOfFreeMemoryDoesNotWaitForThat) {
     uint64_t queries = 0;
     for (; turn.wait_for(std::chrono::milliseconds(5)) != std::future_status::ready; ++queries)
       free_bytes();
-    // Each of the background thread's own slices may cost a few more.
+    // A query that meets one of the background thread's slices asks the driver until that ends.
     REQUIRE_AT_MOST(sim->calls("cuMemGetInfo_v2") - before, 2 * queries + 5000);
   });
 }

@@ -78,8 +78,8 @@ CUresult BlockCache::create(const Request& request, Block*& block) {
 }
 
 void BlockCache::note_free(const Block& block) {
-  const size_t exact = footprint_of(block.requested);
-  if (block.size != exact) account.waste -= waste_of(block.size, exact);
+  if (const size_t waste = waste_of(block.size, footprint_of(block.requested)))
+    account.waste -= waste;
 }
 
 void BlockCache::recycle(Block* block) {
@@ -212,7 +212,7 @@ bool BlockCache::may_serve(size_t size, size_t exact) const {
 // The block is about to serve a request whose footprint is `exact`.
 void BlockCache::pad(Block& block, size_t exact) {
   block.padded = block.size != exact && exact <= kLargestPacked;
-  if (block.size != exact) account.waste += waste_of(block.size, exact);
+  account.waste += waste_of(block.size, exact);
 }
 
 // So that they are reused page by page, as the driver would fill its pages.

@@ -63,7 +63,7 @@ class PackingGuard {
   }
 
  private:
-  static constexpr size_t kFewPages = 32;  // However they are packed, no more can be lost.
+  static constexpr size_t kFewPages = 32;  // 64 MiB, so within the bound however packed.
   static constexpr size_t kMostStranded = 16 * kMiB;
   static constexpr size_t kMostSparsePages = 16;
   static constexpr size_t kMostStrays = 8;
@@ -76,11 +76,11 @@ class PackingGuard {
   }
 
   const CacheCensus& census_;
-  bool has_opened_page_ = false;  // Since the last miss,
-  bool has_released_ = false;     // and likewise.
+  bool has_opened_page_ = false;  // A hit has taken an idle page since the last miss.
+  bool has_released_ = false;     // A block in the way has gone back since the last miss.
   size_t used_pages_ = 0;         // With a block in use, at the last miss.
   size_t strays_ = 0;             // Misses that the driver might have put in a page just opened.
-  size_t portion_ = 0;            // In blocks.
+  size_t portion_ = 0;            // The blocks to give back for each page that a miss takes.
   size_t owed_ = 0;               // The blocks that the next miss must give back.
 };
 
