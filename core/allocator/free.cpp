@@ -84,7 +84,8 @@ CUresult Allocator::free_by_driver(Block* block, const FreeRequest& request) {
   Context* context = registry_.context_of(request.stream);
   if (context == nullptr) return CUDA_SUCCESS;
   context->own_streams().start_callback_thread();
-  context->driver_frees().note_async_free(size);
+  DriverFrees& frees = context->driver_frees();
+  pool.traits.stream_ordered ? frees.note_free_to_pool(size) : frees.note_free_of_allocation(size);
   if (!pool.traits.stream_ordered && !is_default_stream(request.stream)) {
     registry_.find_or_open(request.stream);  // So that its destruction is noticed.
     context->own_streams().note_free(request.stream);

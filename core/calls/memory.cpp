@@ -36,7 +36,7 @@ CUresult MemoryCalls::get_info(Forward forward, size_t* free, size_t* total) {
   Device& device = context->device;
   if (device.overdue_bytes() > 0) {
     ordering.skipped_waits.complete();
-    reclaimer.finish_driver_frees(device);
+    reclaimer.finish_driver_frees(device, Reclaimer::Frees::kOutsidePools);
   }
   // Only the driver knows just how much of the card these take.
   for (Pool* pool : device.pools) {

@@ -90,6 +90,16 @@ CUresult PoolCalls::trim_to(Forward forward, CUmemoryPool pool, size_t bytes_to_
   Arena* arena = registry.arena_for(pool);
   if (arena != nullptr) registry.memory_of(*arena).pending.drain();
   GPUMEM_TRY(forward());
+  // The driver cannot trim what was freed before a wait that it has not seen.
+  cuuint64_t reserved = 0;
+  if (Device* device = registry.holding(pool);
+      device != nullptr && device->overdue_bytes() > 0 &&
+      driver.cuMemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved) ==
+          CUDA_SUCCESS &&
+      reserved > bytes_to_keep) {
+    reclaimer.finish_driver_frees(*device);
+    GPUMEM_TRY(forward());
+  }
   if (arena != nullptr) arena->trim_to(bytes_to_keep);
   return CUDA_SUCCESS;
 }

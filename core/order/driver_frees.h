@@ -13,7 +13,8 @@ namespace gpumem {
 // Each count is of bytes since the start, and only grows.
 class DriverFrees {
  public:
-  void note_async_free(size_t bytes) { freed_ += bytes; }
+  void note_free_to_pool(size_t bytes) { freed_ += bytes; }
+  void note_free_of_allocation(size_t bytes) { raise_to(last_allocation_, freed_ += bytes); }
   void note_hidden_wait() { raise_to(before_hidden_wait_, freed()); }
 
   // Read freed() before a wait for the context, and pass it here afterwards.
@@ -23,7 +24,13 @@ class DriverFrees {
   // At most this much is still held that plain CUDA would have released.
   size_t overdue_bytes() const { return excess(before_hidden_wait_, before_wait_); }
 
+  // Whether some of that may be outside the driver's pools, where plain CUDA would not keep it.
+  bool has_overdue_allocation() const {
+    return overdue_bytes() > 0 && last_allocation_ > before_wait_;
+  }
+
  private:
+  std::atomic<size_t> last_allocation_{0};
   std::atomic<size_t> freed_{0};
   std::atomic<size_t> before_hidden_wait_{0};
   std::atomic<size_t> before_wait_{0};

@@ -76,7 +76,7 @@ struct Memory : Account {
  private:
   size_t most_held(size_t growth) {
     if (!bounds.like_plain && !limit) return SIZE_MAX;
-    size_t needed = excess(held, idle_bytes() + waste);
+    size_t needed = excess(held, idle_bytes() + sum(&Pool::surplus_bytes) + waste);
     size_t padding = 0;
     const size_t live_managed = excess(managed, idle_managed_bytes());
     for (Pool* pool : pools) {

@@ -138,6 +138,9 @@ class Pool : public BlockOwner {
   virtual void lose(Block* block) { drop(block); }
   virtual void lose_idle() {}
 
+  // In a forked child, which cannot use the pool and should not keep its idle host pages alive.
+  virtual void forget_in_child() {}
+
   // Whether reclaim() could find anything.
   virtual bool has_idle(Stamp /*freed_by*/) { return false; }
 
@@ -151,6 +154,10 @@ class Pool : public BlockOwner {
   // The part of that which the program has not earned, and what keeping a block would add to it.
   virtual size_t unearned_bytes() const { return 0; }
   virtual size_t cost_of_keeping(const Block& block) { return block.size; }
+
+  // Bytes that are not idle only because of a release threshold, and that the driver's pool would
+  // never have taken.
+  virtual size_t surplus_bytes() const { return 0; }
 
   // What reclaim() could give back once all work is complete: at most, and at least. The second
   // takes no longer with more blocks, and is exact once the program has freed them all.

@@ -99,7 +99,7 @@ bool Housekeeper::tick() {
   };
   for (Device& device : registry_.devices()) {
     const Tidying tidying(device);
-    reclaimer_.finish_driver_frees(device);
+    reclaimer_.finish_driver_frees(device, Reclaimer::Frees::kOutsidePools);
     for (Context* context : registry_.contexts(device)) {
       if (unused_until != 0) context->eviction_due = 0;
     }

@@ -136,10 +136,12 @@ void Reclaimer::after_wait(Device& device) {
   }
 }
 
-void Reclaimer::finish_driver_frees(Memory& memory) {
+void Reclaimer::finish_driver_frees(Memory& memory, Frees which) {
   for (Context* context : registry_.contexts(memory)) {
     context->own_streams().destroy_finished();
-    if (context->driver_frees().overdue_bytes() > 0) show_driver_a_wait(*context);
+    const DriverFrees& frees = context->driver_frees();
+    if (which == Frees::kAll ? frees.overdue_bytes() > 0 : frees.has_overdue_allocation())
+      show_driver_a_wait(*context);
   }
 }
 
@@ -234,7 +236,7 @@ bool Reclaimer::evict_past_work(Pool& pool, Pool::Goal goal) {
   const bool released =
       queued && catches_up() && driver.cuStreamSynchronize(goal.stream) == CUDA_SUCCESS;
   if (queued && !released) {
-    context.driver_frees().note_async_free(idle);  // At most.
+    context.driver_frees().note_free_of_allocation(idle);  // At most.
     context.driver_frees().note_hidden_wait();
   }
   --pool.account.evictions;

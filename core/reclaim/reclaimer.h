@@ -61,7 +61,9 @@ class Reclaimer {
   void after_wait(Device& device);
 
   // Has the driver release the blocks that were freed on its streams, if their context is idle.
-  void finish_driver_frees(Memory& memory);
+  // That also trims its pools, so blocks from those are a reason only where memory is wanted.
+  enum class Frees { kAll, kOutsidePools };
+  void finish_driver_frees(Memory& memory, Frees which = Frees::kAll);
 
  private:
   bool users_are_idle(const Pool& pool);

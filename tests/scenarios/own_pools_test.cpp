@@ -94,6 +94,36 @@ TEST_P(Everywhere, EachPoolObeysItsOwnThresholdAndTrim) {
   });
 }
 
+// Slow mapping uses up the time that an arena spends on moving chunks by choice.
+TEST(OwnPools, OneThatKeepsAllStillKeepsTheBoundOnThePeak) {
+  scenario({}, [] {
+    if (sim != nullptr) sim->slow_down("cuMemSetAccess", 5);
+    CUmemoryPool pool = pool_that_keeps(UINT64_MAX);
+    for (size_t bytes = 256 * kMiB; bytes < 296 * kMiB; bytes += 2 * kMiB) {
+      const CUdeviceptr temporary = block_from(pool, bytes);
+      block_from(pool, 2 * kMiB);
+      OK(cu.MemFreeAsync(temporary, nullptr));
+      OK(cu.StreamSynchronize(nullptr));
+      const uint64_t most_used = pool_attribute(kMostUsed, pool);
+      REQUIRE(pool_attribute(kReserved, pool) >= most_used);
+      REQUIRE_AT_MOST(pool_attribute(kReserved, pool), most_used + most_used / 4 + kAllowance);
+    }
+  });
+}
+
+TEST(OwnPools, OneThatIsLeftToTheDriverIsTrimmedOnlyByTheProgram) {
+  scenario({"GPUMEM_IDLE_RELEASE=50ms"}, [] {
+    CUmemoryPool pool = new_pool(512 * kMiB);
+    OK(cu.MemFreeAsync(block_from(pool, 128 * kMiB), nullptr));
+    OK(cu.MemFree(device_block(kMiB)));
+    free_bytes();
+    std::this_thread::sleep_for(std::chrono::milliseconds(30));
+    REQUIRE(pool_attribute(kReserved, pool) >= 128 * kMiB);
+    OK(cu.MemPoolTrimTo(pool, 0));
+    REQUIRE_EQ(pool_attribute(kReserved, pool), 0);
+  });
+}
+
 TEST(OwnPools, OneThatIsDestroyedKeepsItsLiveBlocksAndGivesAllBack) {
   scenario({}, [] {
     Meter meter(cu);

@@ -66,6 +66,7 @@ void Arena::start_afresh(CUmemoryPool pool) {
   earned_ = 0;
   given_back_ = 0;
   peak_held_ = 0;
+  most_needed_ = 0;
   program_pool.threshold = 0;
   program_pool.has_threshold = program_pool.reuse_restricted = program_pool.is_current = false;
   program_pool.handle = pool;

@@ -52,6 +52,10 @@ class Arena final : public Pool {
     return program_pool.beyond_threshold(account, free_bytes(), held_bytes());
   }
   size_t unearned_bytes() const override { return excess(idle_bytes(), earned_); }
+  size_t surplus_bytes() const override {
+    if (!program_pool.has_threshold) return 0;
+    return excess(excess(held_bytes(), idle_bytes()), std::max(most_needed_.get(), used_bytes()));
+  }
   size_t releasable_bytes() override { return free_chunk_bytes(true); }
   size_t spare_bytes() override { return free_chunk_bytes(false); }
   CUresult open_to(const CUmemAccessDesc& access) override;
@@ -108,6 +112,7 @@ class Arena final : public Pool {
   // A last resort: makes the stream wait for others so that it can have what they freed.
   bool borrow(StreamHeap& heap, CUstream stream, size_t size);
 
+  size_t used_bytes() const { return excess(held_bytes(), free_bytes()); }
   StreamHeap* existing_heap(const StreamFences& stream) const;
   void trim(const Goal& goal, Chunks::Fit fit);
   size_t free_chunk_bytes(bool look_at_all);
@@ -155,6 +160,7 @@ class Arena final : public Pool {
   Stamp given_back_at_ GUARDED_BY(mutex_) = 0;
 
   Relaxed<size_t> peak_held_;
+  Relaxed<size_t> most_needed_;  // The most that was in use, as far as the growths have shown.
   const StreamHeap* last_refilled_ GUARDED_BY(mutex_) = nullptr;
   size_t refills_in_a_row_ GUARDED_BY(mutex_) = 0;
   Time no_remap_until_ GUARDED_BY(mutex_);

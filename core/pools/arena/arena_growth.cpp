@@ -33,7 +33,12 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra, Overflo
   GPUMEM_TRY(find_room(stream, size, step, 0, growth));
   const bool has_time = held_bytes() + growth.size() > peak_held_ && free_bytes() >= kSlack / 2 &&
                         now() > no_remap_until_ - kRemapHeadStart;
-  if (has_time || clearly_lacks(growth.size(), static_cast<CUdevice>(account.device))) {
+  // What a release threshold keeps cannot go back, so only moving it keeps the bound on the peak.
+  const size_t needed = std::max(most_needed_.get(), used_bytes() + size);
+  const bool must_move = account.bounds.like_plain && program_pool.has_threshold &&
+                         held_bytes() + growth.size() > needed + needed / 4 + kSlack;
+  if (has_time || must_move ||
+      clearly_lacks(growth.size(), static_cast<CUdevice>(account.device))) {
     const Time start = now();
     size_t missing = 0;
     const bool is_enough = rearrange(stream, size, missing);
@@ -51,6 +56,7 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra, Overflo
   }
   GPUMEM_TRY(result);
   peak_held_ = std::max(peak_held_.get(), held_bytes());
+  most_needed_ = needed;
   // A size that only grows earns nothing.
   if (growth.size() > given_back_ + step + chunks_.granule() || !account.is_recent(given_back_at_))
     given_back_ = 0;
