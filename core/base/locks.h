@@ -55,6 +55,9 @@ class GPUMEM_LOCKING(capability("mutex")) SpinLock {
       contend();
     }
   }
+  // For a forked child, in which a lock that another thread held stays taken.
+  bool is_taken() const { return held_; }
+
   void unlock() GPUMEM_LOCKING(release_capability()) {
     HeldRanks::remove(kRank);
     held_.store(false, std::memory_order_release);

@@ -90,25 +90,22 @@ CUresult make_copy(Copy copy, BatchCopyCalls::OneCopy with_array, CUstream strea
 
 }  // namespace
 
-bool BatchCopyCalls::has_spilled() const {
-  if (!spill.is_on()) return false;
-  for (const Device& device : registry.devices()) {
-    if (device.spilled > 0) return true;
-  }
-  return false;
-}
-
 CUresult BatchCopyCalls::copy_ranges(Forward forward, const Ranges& batch, CUstream stream,
                                      size_t* failed) {
   const auto no_array = [](Copy& /*copy*/) { return CUDA_ERROR_INVALID_VALUE; };
-  return copy_boxes(forward, no_array, has_spilled() ? as_boxes(batch) : std::vector<Copy>(),
+  return copy_boxes(forward, no_array, spill.is_on() ? as_boxes(batch) : std::vector<Copy>(),
                     stream, failed);
 }
 
 CUresult BatchCopyCalls::copy_boxes(Forward forward, OneCopy with_array,
                                     std::span<const Copy> copies, CUstream stream, size_t* failed) {
   ordering.skipped_waits.complete();
-  if (copies.empty() || !has_spilled() ||
+  const auto may_have_spilled = [&](const Copy& copy) {
+    return spilled.may_be_on_host(pointer_of(copy.src)) ||
+           spilled.may_be_on_host(pointer_of(copy.dst));
+  };
+  if (!spill.is_on() || std::none_of(copies.begin(), copies.end(), may_have_spilled) ||
+      registry.current_context() == nullptr ||
       !std::all_of(copies.begin(), copies.end(), is_well_formed) || is_capturing(stream))
     return rescue.retry(forward);
   const RelaxedCapture relaxed;  // A wait would end another stream's capture.

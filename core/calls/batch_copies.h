@@ -3,14 +3,14 @@
 
 #include <span>
 
-#include "core/calls/parts.h"
+#include "core/calls/spilled.h"
 
 namespace gpumem {
 
 // The driver seems to take both ends of such a copy for the host's, and to make it on the CPU,
-// which cannot reach the spilled block. So while any block is spilled, a batch is made copy by
-// copy, with the ordinary calls. A faulty batch goes to the driver, for its answer. `failed`, if
-// not null, gets the index of a copy that fails.
+// which cannot reach the spilled block. So a batch that may touch one is made copy by copy, with
+// the ordinary calls. A faulty batch goes to the driver, for its answer. `failed`, if not null,
+// gets the index of a copy that fails.
 struct BatchCopyCalls : Parts {
   using Copy = CUDA_MEMCPY3D_BATCH_OP;
   using OneCopy = FunctionRef<CUresult(Copy&)>;
@@ -31,8 +31,7 @@ struct BatchCopyCalls : Parts {
   CUresult copy_boxes(Forward forward, OneCopy with_array, std::span<const Copy> copies,
                       CUstream stream, size_t* failed);
 
- private:
-  bool has_spilled() const;
+  const SpilledCalls& spilled;
 };
 
 }  // namespace gpumem

@@ -40,7 +40,7 @@ struct Process {
           PointerCalls{parts},
           PoolCalls{parts},
           SpilledCalls{parts, *this},
-          BatchCopyCalls{parts},
+          BatchCopyCalls{parts, *this},
           StreamCalls{parts},
           WorkCalls{parts} {}
   };
@@ -70,6 +70,7 @@ struct Process {
   void forget_in_child() {
     registry.watch_thread_end(false);
     housekeeper.forget_in_child();
+    for (Pool* pool : registry.pinned.pools) pool->forget_in_child();
     if (recorder) recorder->close_in_child();
   }
 

@@ -111,6 +111,31 @@ TEST(FirstPinning, ForkedChildSharesTheBlock) {
   });
 }
 
+TEST(FirstPinning, ForkedChildDoesNotKeepIdleBlocks) {
+  for (const Environment& environment : {Environment{}, kMayRegister}) {
+    scenario(environment, [] {
+      int* idle = pinned_block(kLargePinned);
+      OK(cu.MemFreeHost(idle));
+      const pid_t child = fork();
+      if (child == 0) _exit(msync(idle, kMiB, MS_ASYNC) == 0 ? 1 : 0);
+      int status = -1;
+      REQUIRE_EQ(waitpid(child, &status, 0), child);
+      REQUIRE_EQ(status, 0);
+      pinned_block(kLargePinned)[kMiB] = 1;
+    });
+  }
+}
+
+TEST(FirstPinning, ProtectionDoesNotOutliveItsBlock) {
+  const Outcome outcome = scenario(kMayRegister, [] {
+    int* guarded = pinned_block(kLargePinned);
+    OK(mprotect(guarded, kMiB, PROT_NONE));
+    OK(cu.MemFreeHost(guarded));
+    *pinned_block(kLargePinned) = 1;
+  });
+  EXPECT_EQ(outcome.number("/pinned/hits"), 1);
+}
+
 TEST(FirstPinning, BlockThatAForkedChildSharesIsNotReused) {
   const Outcome outcome = scenario({}, [] {
     int* shared = pinned_block(kLargePinned);

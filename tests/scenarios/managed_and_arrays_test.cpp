@@ -99,6 +99,19 @@ TEST(Managed, BlockThatMayNeverHaveBeenUsedDoesNotLiftTheBoundOnThePeak) {
   });
 }
 
+TEST(Managed, QueryOfFreeMemoryDoesNotPayForEveryEarlierFree) {
+  NEEDS_SIMULATOR();
+  scenario({"GPUMEM_IDLE_RELEASE=off"}, [] {
+    const size_t free_before = free_bytes();
+    std::vector<CUdeviceptr> blocks(3000);
+    for (CUdeviceptr& block : blocks) block = managed_block(512);
+    for (const CUdeviceptr block : blocks) OK(cu.MemFree(block));
+    const uint64_t frees_before = sim->calls("cuMemFree_v2");
+    REQUIRE_EQ(free_bytes(), free_before);
+    REQUIRE_AT_MOST(sim->calls("cuMemFree_v2") - frees_before, 256);
+  });
+}
+
 TEST(Arrays, IdleOnesHoldAtMost64MiBHoweverOftenTheyAreReused) {
   for (const size_t side : {128, 4096, 8192}) {
     const Outcome outcome = scenario({}, [&] {

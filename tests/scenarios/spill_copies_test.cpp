@@ -122,6 +122,16 @@ TEST(SpillCopies, BatchLeavesAnotherThreadsCaptureAlone) {
   });
 }
 
+TEST(SpillCopies, BatchThatTouchesNoSpilledBlockGoesToTheDriverWhole) {
+  NEEDS_SIMULATOR();
+  with_spilled_block([](CUdeviceptr /*spilled*/, CUstream stream) {
+    copy_in_batch(address_of(pinned_block(kCopied)), address_of(pinned_block(kCopied)),
+                  CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, stream);
+    REQUIRE_EQ(sim->calls("cuMemcpyBatchAsync_v2"), 1);
+    REQUIRE_EQ(sim->calls("cuMemcpyAsync"), 0);
+  });
+}
+
 TEST(SpillCopies, FaultyBatchGetsTheDriversAnswer) {
   with_spilled_block([](CUdeviceptr spilled, CUstream stream) {
     const CUdeviceptr host = address_of(pinned_block(kCopied));
@@ -131,6 +141,9 @@ TEST(SpillCopies, FaultyBatchGetsTheDriversAnswer) {
       if (!on_gpu()) sim->fail("cuMemcpyBatchAsync_v2", 1, refusal);
       REQUIRE_EQ(copy_in_batch(spilled, host, order, on), refusal);
     }
+    OK(cu.CtxSetCurrent(nullptr));
+    if (!on_gpu()) sim->fail("cuMemcpyBatchAsync_v2", 1, refusal);
+    REQUIRE_EQ(copy_in_batch(spilled, host, CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, stream), refusal);
   });
 }
 

@@ -152,6 +152,15 @@ void BlockCache::uncount(const Block& block) {
               block.state == Block::State::kIdle ? block.stamp.get() : fence_clock.read());
 }
 
+void BlockCache::for_each_inherited_idle(size_t least_size,
+                                         FunctionRef<void(const Block&)> visit) const {
+  if (lock_.is_taken() || context->lifetime().closed()) return;
+  bins_.any_from(least_size, [&](const Block* block) {
+    if (block->size >= least_size) visit(*block);
+    return false;
+  });
+}
+
 bool BlockCache::is_earned_at_once(size_t size) {
   bool replaces_ghost = false;
   {
@@ -234,6 +243,7 @@ template <int kInUse, int kIdle>
 void BlockCache::count(const Block& block) {
   census_.change<kInUse, kIdle>(block);
   bytes_ += kIdle * block.size;
+  idle_blocks_ += kIdle;
   unearned_ = census_.unearned();
 }
 

@@ -45,6 +45,12 @@ class BlockCache : public Pool {
   }
   void uncount(const Block& block) override;
 
+  size_t idle_blocks() const { return idle_blocks_; }
+
+  // For a forked child, which has one thread. It visits none if another was changing them.
+  void for_each_inherited_idle(size_t least_size,
+                               FunctionRef<void(const Block&)> visit) const NO_LOCK_ANALYSIS;
+
  private:
   size_t footprint_of(size_t bytes) const { return footprint(bytes, traits.kind.large_rounding); }
   bool is_earned_at_once(size_t size);
@@ -68,6 +74,7 @@ class BlockCache : public Pool {
   Savings savings_ GUARDED_BY(lock_);
   size_t recycled_since_sort_ GUARDED_BY(lock_) = 0;
   Relaxed<size_t> bytes_;
+  Relaxed<size_t> idle_blocks_;
   Relaxed<size_t> unearned_;
 };
 

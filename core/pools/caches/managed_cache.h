@@ -26,7 +26,8 @@ class ManagedCache final : public BlockCache {
     return shuns(request.bytes) ? Clearing::kMore : BlockCache::clearing_for(request);
   }
   bool would_keep(const Block& block) const override {
-    return !shuns(block.size) && idle_bytes() + block.size <= most_idle_;
+    return !shuns(block.size) && idle_blocks() < kMostIdleBlocks &&
+           idle_bytes() + block.size <= most_idle_;
   }
 
   // Its blocks may not be on the card, and if they are, the driver moves them aside by itself.
@@ -34,6 +35,9 @@ class ManagedCache final : public BlockCache {
   size_t spare_bytes() override { return 0; }
 
  private:
+  // cudaMemGetInfo gives them all back first, with a driver call for each.
+  static constexpr size_t kMostIdleBlocks = 256;
+
   bool shuns(size_t size) const { return size <= kLargestPacked && pages_changed_; }
 
   const size_t most_idle_;

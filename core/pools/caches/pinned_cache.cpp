@@ -3,11 +3,27 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "core/base/system_calls.h"
 #include "core/driver/scopes.h"
 #include "core/os/huge_pages.h"
 #include "core/os/limits.h"
 
 namespace gpumem {
+
+// On plain CUDA a large block is a mapping of its own, so the program's mprotect ends with it.
+void PinnedCache::recycle(Block* block) {
+  if (block->size > kLargestPacked) {
+    const OwnSystemCalls own;
+    mprotect(to_pointer(block->address), block->size, PROT_READ | PROT_WRITE);
+  }
+  BlockCache::recycle(block);
+}
+
+void PinnedCache::forget_in_child() {
+  const OwnSystemCalls own;
+  for_each_inherited_idle(
+      kDriverPage, [](const Block& block) { munmap(to_pointer(block.address), block.size); });
+}
 
 CUresult PinnedCache::allocate(Address& address, size_t size) {
   void* pages = may_register(size) ? map_huge_pages(size) : nullptr;

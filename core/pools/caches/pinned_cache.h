@@ -22,6 +22,9 @@ class PinnedCache final : public BlockCache {
     return block.stamp > fence_clock.last_fork();
   }
 
+  void recycle(Block* block) override;
+  void forget_in_child() override;
+
  private:
   CUresult allocate(Address& address, size_t size) override;
   CUresult undo_create(const Block& block, Forward free) override;
