@@ -41,8 +41,11 @@ class ProgramCall {
   CUresult queue_by(std::string_view async, Args... args) const {
     void* next = row_exported_as(async)->next;
     if (next == nullptr) return CUDA_ERROR_NOT_SUPPORTED;
-    return reinterpret_cast<CUresult (*)(Args..., CUstream)>(next)(
-        args..., hook_.per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY);
+    return reinterpret_cast<CUresult (*)(Args..., CUstream)>(next)(args..., default_stream());
+  }
+
+  CUstream default_stream() const {
+    return hook_.per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
   }
 
   std::string_view name() const { return hook_.symbol; }

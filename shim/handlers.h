@@ -44,14 +44,34 @@ CUresult on_unsupported(Process& process, const auto& call, auto... /*args*/) {
   return call();
 }
 
-// For a memset or a copy that takes no stream. Should its async form fail, the call itself answers.
+// The device address among a copy's arguments, or 0. A struct has one for each end.
+CUdeviceptr address_in(auto arg, bool of_source) {
+  if constexpr (std::is_same_v<decltype(arg), CUdeviceptr>) return of_source ? 0 : arg;
+  if constexpr (requires { arg->srcDevice; }) return of_source ? arg->srcDevice : arg->dstDevice;
+  return 0;
+}
+
+// For a memset or a copy that takes no stream, once it has succeeded.
+CUresult finish_blocking(Process& process, const auto& call, auto... args) {
+  return process.calls.finish_blocking_call(
+      call.default_stream(), {address_in(args, false)..., address_in(args, true)...});
+}
+
+CUresult on_blocking_copy(Process& process, const auto& call, auto... args) {
+  GPUMEM_TRY(process.calls.retry(call));
+  return finish_blocking(process, call, args...);
+}
+
+// The same where a spilled block needs the call's async form. Should that fail, the call itself
+// answers.
 CUresult queue_if_spilled(Process& process, const auto& call, std::string_view async,
                           auto must_queue, auto... args) {
-  return process.calls.retry([&] {
+  GPUMEM_TRY(process.calls.retry([&] {
     const bool is_queued = process.spill.is_on() && must_queue(process.calls) &&
                            call.queue_by(async, args...) == CUDA_SUCCESS;
     return is_queued ? CUDA_SUCCESS : call();
-  });
+  }));
+  return finish_blocking(process, call, args...);
 }
 
 constexpr auto on_memset(std::string_view async) {

@@ -1,5 +1,6 @@
 #include "core/calls/pointers.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/os/output.h"
@@ -155,7 +156,22 @@ CUresult PointerCalls::set_attribute(Forward forward, const void* value,
   if (block.state == State::kFreed) return CUDA_ERROR_INVALID_VALUE;
   if (block.is(kManagedMemory)) describe(registry, address, true);  // It begins with this set.
   // Mapped memory refuses it, but the async memory that it stands in for does not.
-  return block.state == State::kLive && block.pool->is_stream_heap() ? CUDA_SUCCESS : forward();
+  if (block.state != State::kLive || !block.pool->is_stream_heap()) return forward();
+  has_set_sync_memops = true;
+  return CUDA_SUCCESS;
+}
+
+CUresult PointerCalls::finish_blocking_call(CUstream stream,
+                                            std::initializer_list<CUdeviceptr> addresses) {
+  const auto syncs = [&](CUdeviceptr address) {
+    const Description block = describe(registry, address);
+    return block.no_reuse && block.pool->is_stream_heap();
+  };
+  if (!has_set_sync_memops || std::none_of(addresses.begin(), addresses.end(), syncs) ||
+      is_capturing(stream))
+    return CUDA_SUCCESS;
+  const RelaxedCapture relaxed;
+  return driver.cuStreamSynchronize(stream);
 }
 
 CUresult PointerCalls::export_for_ipc(Forward forward, CUipcMemHandle* /*handle*/,

@@ -15,6 +15,10 @@ struct PointerCalls : Parts {
   CUresult set_attribute(Forward forward, const void* value, CUpointer_attribute attribute,
                          CUdeviceptr address);
 
+  // After a copy or memset that takes no stream, and that touched `addresses`. It waits if one is
+  // in an async block with SYNC_MEMOPS, of which the driver knows nothing.
+  CUresult finish_blocking_call(CUstream stream, std::initializer_list<CUdeviceptr> addresses);
+
   CUresult export_for_ipc(Forward forward, CUipcMemHandle* handle, CUdeviceptr address);
   CUresult export_for_rdma(Forward forward, void* handle, CUdeviceptr address);
 
@@ -35,6 +39,8 @@ struct PointerCalls : Parts {
 
   // `attach` is the program's call, with a length of gpumem's choice.
   CUresult attach_managed(FunctionRef<CUresult(size_t)> attach, CUdeviceptr address, size_t length);
+
+  std::atomic<bool> has_set_sync_memops{false};  // On an async block.
 };
 
 }  // namespace gpumem

@@ -151,6 +151,25 @@ TEST(Pointers, AttributeDoesNotOutliveItsBlock) {
   });
 }
 
+TEST(Pointers, SyncMemopsMakesCopiesAndMemsetsOfAnAsyncBlockWait) {
+  scenario({}, [] {
+    const CUdeviceptr marked = async_block(kMiB, nullptr);
+    const CUdeviceptr other = async_block(kMiB, nullptr);
+    const auto waits = [&](const std::function<CUresult()>& call) {
+      fill(other, kMiB, 1, nullptr, 100);
+      OK(call());
+      const bool is_done = cu.StreamQuery(nullptr) == CUDA_SUCCESS;
+      OK(cu.CtxSynchronize());
+      return is_done;
+    };
+    const unsigned on = 1;
+    OK(cu.PointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, marked));
+    REQUIRE(waits([&] { return cu.MemsetD8(marked + kKiB, 0, kKiB); }));
+    REQUIRE(waits([&] { return cu.MemcpyDtoD(other, marked, kKiB); }));
+    REQUIRE(!waits([&] { return cu.MemsetD8(other, 0, kKiB); }));
+  });
+}
+
 TEST_P(Everywhere, IpcWorksOrOneMessageNamesTheSetting) {
   const bool works = !is("Arena") && !is("DriverPool");
   const Outcome outcome = run([&] {

@@ -105,6 +105,7 @@
   X(MemcpyHtoDAsync, 3020)            \
   X(MemcpyPeer, 4000)                 \
   X(MemcpyPeerAsync, 4000)            \
+  X(MemsetD8, 3020)                   \
   X(MemsetD8Async, 3020)              \
   X(ModuleGetFunction, 2000)          \
   X(ModuleGetGlobal, 3020)            \

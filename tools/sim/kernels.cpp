@@ -90,6 +90,10 @@ CUresult cuLaunchKernel(CUfunction function, unsigned /*grid_x*/, unsigned /*gri
                 [=, root = stream->context->root()] { function->run(root, arguments); });
 }
 
+CUresult cuMemsetD8(CUdeviceptr address, unsigned char value, size_t bytes) {
+  return cuMemsetD8Async(address, value, bytes, CU_STREAM_LEGACY);
+}
+
 CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t bytes, CUstream stream) {
   SIM_ENTER();
   SIM_TRY(begin_work(stream));

@@ -96,6 +96,10 @@ CUresult cuStreamIsCapturing_ptsz(CUstream stream, CUstreamCaptureStatus* status
   return cuStreamIsCapturing(own(stream), status);
 }
 
+CUresult cuMemsetD8_v2_ptds(CUdeviceptr address, unsigned char value, size_t bytes) {
+  return cuMemsetD8Async(address, value, bytes, CU_STREAM_PER_THREAD);
+}
+
 CUresult cuMemsetD8Async_ptsz(CUdeviceptr address, unsigned char value, size_t bytes,
                               CUstream stream) {
   return cuMemsetD8Async(address, value, bytes, own(stream));
