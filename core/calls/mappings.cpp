@@ -32,6 +32,8 @@ class MappingCalls::Counted {
   Counted(const Counted&) = delete;
   Counted& operator=(const Counted&) = delete;
 
+  bool device_has_spilled() const { return memory_.spilled > 0; }
+
   std::unique_ptr<SplitMemory> split;  // Null unless it did not fit.
 
  private:
@@ -120,6 +122,12 @@ std::optional<MappingCalls::Spilled> MappingCalls::spilled_at(CUdeviceptr addres
   const auto [span, memory] = find_at(address);
   if (!memory || !memory->split) return std::nullopt;
   return Spilled{span, memory->split->properties.location.id};
+}
+
+// One range can run on through several of the program's mappings.
+bool MappingCalls::is_mapped_beside_spilled(CUdeviceptr address) {
+  const std::shared_ptr<Counted> memory = spill.is_on() ? find_at(address).memory : nullptr;
+  return memory && memory->device_has_spilled();
 }
 
 void MappingCalls::correct_if_spilled(unsigned count, const CUpointer_attribute* attributes,

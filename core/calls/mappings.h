@@ -41,6 +41,7 @@ class MappingCalls : Parts {
     int device;
   };
   std::optional<Spilled> spilled_at(CUdeviceptr address);
+  bool is_mapped_beside_spilled(CUdeviceptr address);
   void correct_if_spilled(unsigned count, const CUpointer_attribute* attributes,
                           void* const* values, CUdeviceptr address);
 

@@ -51,6 +51,13 @@ Description describe(Registry& registry, Address address,
   return found;
 }
 
+// A mapped block is reused all the same, and its flag stands for SYNC_MEMOPS alone.
+Description describe_for_export(Registry& registry, Address address) {
+  const Description block = describe(registry, address);
+  return block.state == State::kLive && !block.is_mapped() ? describe(registry, address, true)
+                                                           : block;
+}
+
 template <typename Value>
 void store(void* destination, Value value) {
   if (destination != nullptr) std::memcpy(destination, &value, sizeof(Value));  // NOLINT
@@ -168,7 +175,7 @@ CUresult PointerCalls::finish_blocking_call(CUstream stream,
     return block.no_reuse && block.pool->is_stream_heap();
   };
   if (!has_set_sync_memops || std::none_of(addresses.begin(), addresses.end(), syncs) ||
-      is_capturing(stream))
+      registry.current_context() == nullptr || is_capturing(stream))
     return CUDA_SUCCESS;
   const RelaxedCapture relaxed;
   return driver.cuStreamSynchronize(stream);
@@ -177,7 +184,7 @@ CUresult PointerCalls::finish_blocking_call(CUstream stream,
 CUresult PointerCalls::export_for_ipc(Forward forward, CUipcMemHandle* /*handle*/,
                                       CUdeviceptr address) {
   begin_export();
-  const Description block = describe(registry, address, true);
+  const Description block = describe_for_export(registry, address);
   if (block.state == State::kFreed) return CUDA_ERROR_INVALID_VALUE;
   const CUresult result = rescue.retry(forward);
   if (result != CUDA_SUCCESS && block.state == State::kLive)
@@ -187,7 +194,8 @@ CUresult PointerCalls::export_for_ipc(Forward forward, CUipcMemHandle* /*handle*
 
 CUresult PointerCalls::export_for_rdma(Forward forward, void* /*handle*/, CUdeviceptr address) {
   begin_export();
-  if (refuses_rdma(registry, describe(registry, address, true))) return CUDA_ERROR_NOT_SUPPORTED;
+  if (refuses_rdma(registry, describe_for_export(registry, address)))
+    return CUDA_ERROR_NOT_SUPPORTED;
   return rescue.retry(forward);
 }
 

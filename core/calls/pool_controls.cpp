@@ -90,13 +90,17 @@ CUresult PoolCalls::trim_to(Forward forward, CUmemoryPool pool, size_t bytes_to_
   Arena* arena = registry.arena_for(pool);
   if (arena != nullptr) registry.memory_of(*arena).pending.drain();
   GPUMEM_TRY(forward());
-  // The driver cannot trim what was freed before a wait that it has not seen.
-  cuuint64_t reserved = 0;
+  // The driver cannot trim what was freed before a wait that it has not seen. Showing it one also
+  // trims the pool to its threshold, which must not take what is to be kept.
+  const auto ask = [&](CUmemPool_attribute attribute) {
+    cuuint64_t value = 0;
+    driver.cuMemPoolGetAttribute(pool, attribute, &value);
+    return value;
+  };
   if (Device* device = registry.holding(pool);
       device != nullptr && device->overdue_bytes() > 0 &&
-      driver.cuMemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved) ==
-          CUDA_SUCCESS &&
-      reserved > bytes_to_keep) {
+      ask(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) > bytes_to_keep &&
+      ask(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) >= bytes_to_keep) {
     reclaimer.finish_driver_frees(*device);
     GPUMEM_TRY(forward());
   }

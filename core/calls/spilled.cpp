@@ -6,7 +6,7 @@ namespace gpumem {
 
 bool SpilledCalls::may_be_on_host(CUdeviceptr address) const {
   const Arena* arena = registry.arena_holding(address);
-  return arena != nullptr ? arena->bytes_on_host() > 0 : mappings.spilled_at(address).has_value();
+  return arena != nullptr ? arena->bytes_on_host() > 0 : mappings.is_mapped_beside_spilled(address);
 }
 
 bool SpilledCalls::stands_for_card(CUdeviceptr address) const {

@@ -106,6 +106,10 @@ TEST(Managed, QueryOfFreeMemoryDoesNotPayForEveryEarlierFree) {
     std::vector<CUdeviceptr> blocks(3000);
     for (CUdeviceptr& block : blocks) block = managed_block(512);
     for (const CUdeviceptr block : blocks) OK(cu.MemFree(block));
+    // Those that stay do not keep a new size out.
+    const uint64_t misses_before = sim->calls("cuMemAllocManaged");
+    for (int round = 0; round < 10; ++round) OK(cu.MemFree(managed_block(8 * kMiB)));
+    REQUIRE_EQ(sim->calls("cuMemAllocManaged") - misses_before, 1);
     const uint64_t frees_before = sim->calls("cuMemFree_v2");
     REQUIRE_EQ(free_bytes(), free_before);
     REQUIRE_AT_MOST(sim->calls("cuMemFree_v2") - frees_before, 256);

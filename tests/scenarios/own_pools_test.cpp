@@ -99,6 +99,10 @@ TEST(OwnPools, OneThatKeepsAllStillKeepsTheBoundOnThePeak) {
   scenario({}, [] {
     if (sim != nullptr) sim->slow_down("cuMemSetAccess", 5);
     CUmemoryPool pool = pool_that_keeps(UINT64_MAX);
+    request_from(pool, 1400 * kMiB);
+    OK(cu.MemPoolTrimTo(pool, 0));
+    cuuint64_t zero = 0;
+    OK(cu.MemPoolSetAttribute(pool, kMostUsed, &zero));
     for (size_t bytes = 256 * kMiB; bytes < 296 * kMiB; bytes += 2 * kMiB) {
       const CUdeviceptr temporary = block_from(pool, bytes);
       block_from(pool, 2 * kMiB);
@@ -119,8 +123,26 @@ TEST(OwnPools, OneThatIsLeftToTheDriverIsTrimmedOnlyByTheProgram) {
     free_bytes();
     std::this_thread::sleep_for(std::chrono::milliseconds(30));
     REQUIRE(pool_attribute(kReserved, pool) >= 128 * kMiB);
+    OK(cu.MemPoolTrimTo(pool, 64 * kMiB));
+    REQUIRE(pool_attribute(kReserved, pool) >= 64 * kMiB);
     OK(cu.MemPoolTrimTo(pool, 0));
     REQUIRE_EQ(pool_attribute(kReserved, pool), 0);
+  });
+}
+
+TEST(OwnPools, WhatBusyStreamsMadeOneKeepLeavesTheOtherCachesAlone) {
+  NEEDS_SIMULATOR();
+  scenario({}, [] {
+    CUmemoryPool pool = pool_that_keeps(UINT64_MAX);
+    for (int streams = 0; streams < 4; ++streams) {
+      CUstream stream = new_stream();
+      sim->hold(stream);
+      OK(cu.MemFreeAsync(block_from(pool, 128 * kMiB, stream), stream));
+    }
+    sim->release();
+    const uint64_t before = sim->calls("cuMemAlloc_v2");
+    for (int round = 0; round < 10; ++round) OK(cu.MemFree(device_block(8 * kMiB)));
+    REQUIRE_EQ(sim->calls("cuMemAlloc_v2") - before, 1);
   });
 }
 

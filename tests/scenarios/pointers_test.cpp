@@ -166,6 +166,8 @@ TEST(Pointers, SyncMemopsMakesCopiesAndMemsetsOfAnAsyncBlockWait) {
     OK(cu.PointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, marked));
     REQUIRE(waits([&] { return cu.MemsetD8(marked + kKiB, 0, kKiB); }));
     REQUIRE(waits([&] { return cu.MemcpyDtoD(other, marked, kKiB); }));
+    CUipcMemHandle handle{};
+    REQUIRE(cu.IpcGetMemHandle(&handle, other) != CUDA_SUCCESS);
     REQUIRE(!waits([&] { return cu.MemsetD8(other, 0, kKiB); }));
   });
 }

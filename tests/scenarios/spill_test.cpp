@@ -204,6 +204,31 @@ TEST(Spill, CopyWithinTheCardDoesNotWaitForEarlierWork) {
   });
 }
 
+// As in PyTorch's expandable segments.
+TEST(Spill, BatchCopyCanRunFromTheCardIntoASpilledMapping) {
+  scenario(kSpills, [] {
+    const CUmemAllocationProp properties = device_memory_properties();
+    const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUdeviceptr range = 0;
+    OK(cu.MemAddressReserve(&range, 2 * kRoom, 0, 0, 0));
+    for (const CUdeviceptr half : {range, range + kRoom}) {
+      CUmemGenericAllocationHandle handle = 0;
+      OK(cu.MemCreate(&handle, kRoom, &properties, 0));
+      OK(cu.MemMap(half, kRoom, 0, handle, 0));
+      OK(cu.MemSetAccess(half, kRoom, &access, 1));
+    }
+    const std::vector<int> pageable(kKiB, 7);
+    CUdeviceptr from = address_of(pageable.data());
+    size_t bytes = pageable.size() * sizeof(int);
+    CUdeviceptr to = range + kRoom - bytes / 2;
+    CUmemcpyAttributes attributes{};
+    attributes.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_ANY;
+    size_t first = 0;
+    OK(cu.MemcpyBatchAsync(&to, &from, &bytes, 1, &attributes, &first, 1, new_stream()));
+    REQUIRE(holds(to, bytes, 7));
+  });
+}
+
 // As PyTorch allocates inside torch.cuda.graph.
 TEST(Spill, RelaxedThreadCanSpillDuringACapture) {
   NEEDS_SIMULATOR();

@@ -154,6 +154,7 @@ void Arena::trim(const Goal& goal, Chunks::Fit fit) {
   const size_t before = held_bytes();
   unmap_shared(goal.wanted(), until, fit);
   const size_t released = before - held_bytes();
+  most_needed_ = std::min(most_needed_.get(), held_bytes());
   const bool is_emptied = fit == Chunks::Fit::kAtMost;  // By the program itself.
   if (released == 0 && !is_emptied) return;
   if (goal.is_for_bound) {

@@ -54,7 +54,10 @@ class Arena final : public Pool {
   size_t unearned_bytes() const override { return excess(idle_bytes(), earned_); }
   size_t surplus_bytes() const override {
     if (!program_pool.has_threshold) return 0;
-    return excess(excess(held_bytes(), idle_bytes()), std::max(most_needed_.get(), used_bytes()));
+    // Any more than the bound's slack is what busy streams needed, and would be in the driver's
+    // too.
+    const size_t needed = std::max(most_needed_.get(), used_bytes());
+    return std::min(excess(held_bytes(), idle_bytes() + needed), needed / 4);
   }
   size_t releasable_bytes() override { return free_chunk_bytes(true); }
   size_t spare_bytes() override { return free_chunk_bytes(false); }
@@ -160,7 +163,7 @@ class Arena final : public Pool {
   Stamp given_back_at_ GUARDED_BY(mutex_) = 0;
 
   Relaxed<size_t> peak_held_;
-  Relaxed<size_t> most_needed_;  // The most that was in use, as far as the growths have shown.
+  Relaxed<size_t> most_needed_;  // The most in use that a growth saw, or less after a trim.
   const StreamHeap* last_refilled_ GUARDED_BY(mutex_) = nullptr;
   size_t refills_in_a_row_ GUARDED_BY(mutex_) = 0;
   Time no_remap_until_ GUARDED_BY(mutex_);

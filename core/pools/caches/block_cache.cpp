@@ -44,6 +44,7 @@ Block* BlockCache::reuse(const Request& request) {
 }
 
 Pool::Clearing BlockCache::clearing_for(const Request& request) {
+  if (is_full()) return Clearing::kIfIdle;
   if (request.bytes > kLargestPacked || !account.bounds.like_plain) return Clearing::kNone;
   const Lock lock(lock_);
   return packing_.clearing_for_miss();
@@ -255,7 +256,7 @@ Block* BlockCache::take(Block* block) {
 
 // Each release costs the same, so of the small blocks that are in the way the largest go first.
 Block* BlockCache::first_to_go(Stamp freed_by) const {
-  if (freed_by == kInTheWay) {
+  if (freed_by == kInTheWay && !is_full()) {
     return packing_.is_clear(!traits.kind.host_can_read) ? nullptr
                                                          : bins_.largest_up_to(kLargestPacked);
   }

@@ -19,8 +19,9 @@ namespace gpumem {
 // is how a double free is known. lock_ guards them, and the other members that say so.
 class BlockCache : public Pool {
  public:
-  BlockCache(const Traits& facts, Account& memory, BlockTable& blocks, ContextFences& owner)
-      : Pool(facts, memory, blocks, &owner) {}
+  BlockCache(const Traits& facts, Account& memory, BlockTable& blocks, ContextFences& owner,
+             size_t most_idle_blocks = SIZE_MAX)
+      : Pool(facts, memory, blocks, &owner), most_idle_blocks_(most_idle_blocks) {}
 
   Block* reuse(const Request& request) override;
   Clearing clearing_for(const Request& request) override;
@@ -45,7 +46,8 @@ class BlockCache : public Pool {
   }
   void uncount(const Block& block) override;
 
-  size_t idle_blocks() const { return idle_blocks_; }
+  // While it is, each miss makes the oldest block go, so that stale ones shut out no others.
+  bool is_full() const { return idle_blocks_ >= most_idle_blocks_; }
 
   // For a forked child, which has one thread. It visits none if another was changing them.
   void for_each_inherited_idle(size_t least_size,
@@ -66,6 +68,7 @@ class BlockCache : public Pool {
   Block* first_to_go(Stamp freed_by) const REQUIRES(lock_);
   Block* take_oldest(Stamp freed_by, size_t enough = 0);
 
+  const size_t most_idle_blocks_;
   SpinLock<Rank::kFreeLists> lock_;
   SizeBins bins_ GUARDED_BY(lock_);
   CacheCensus census_ GUARDED_BY(lock_);

@@ -11,7 +11,8 @@ class ManagedCache final : public BlockCache {
  public:
   // Idle blocks may all be on the host, so `most_idle` is a share of that.
   ManagedCache(size_t most_idle, Account& memory, BlockTable& blocks, ContextFences& owner)
-      : BlockCache({.kind = kManagedMemory, .flags = CU_MEM_ATTACH_GLOBAL}, memory, blocks, owner),
+      : BlockCache({.kind = kManagedMemory, .flags = CU_MEM_ATTACH_GLOBAL}, memory, blocks, owner,
+                   kMostIdleBlocks),
         most_idle_(most_idle) {}
 
   // Advice on a small block outlasts it for as long as any other block is in its page.
@@ -26,8 +27,7 @@ class ManagedCache final : public BlockCache {
     return shuns(request.bytes) ? Clearing::kMore : BlockCache::clearing_for(request);
   }
   bool would_keep(const Block& block) const override {
-    return !shuns(block.size) && idle_blocks() < kMostIdleBlocks &&
-           idle_bytes() + block.size <= most_idle_;
+    return !shuns(block.size) && !is_full() && idle_bytes() + block.size <= most_idle_;
   }
 
   // Its blocks may not be on the card, and if they are, the driver moves them aside by itself.
