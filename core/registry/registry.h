@@ -25,9 +25,8 @@ class Registry {
   // Null for an ordinal that is not a device's.
   Device* device(CUdevice ordinal);
   const StableList<Device>& devices() const { return devices_; }
-  Memory& memory_of(const Pool& pool) {
-    return pool.account.on_host() ? pinned : *by_ordinal_[pool.account.device].load();
-  }
+  // Not by its ordinal: a new device is in devices() a moment before it can be looked up.
+  Memory& memory_of(const Pool& pool) { return static_cast<Memory&>(pool.account); }
 
   // These are null if there is none.
   Device* holding(CUmemoryPool pool) const;
