@@ -164,6 +164,7 @@ class Arena final : public Pool {
 
   Relaxed<size_t> peak_held_;
   Relaxed<size_t> most_needed_;  // The most in use that a growth saw, or less after a trim.
+  size_t largest_ GUARDED_BY(mutex_) = 0;  // The same for one request.
   const StreamHeap* last_refilled_ GUARDED_BY(mutex_) = nullptr;
   size_t refills_in_a_row_ GUARDED_BY(mutex_) = 0;
   Time no_remap_until_ GUARDED_BY(mutex_);

@@ -34,16 +34,24 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra, Overflo
   const bool has_time = held_bytes() + growth.size() > peak_held_ && free_bytes() >= kSlack / 2 &&
                         now() > no_remap_until_ - kRemapHeadStart;
   // What a release threshold keeps cannot go back, so only moving it keeps the bound on the peak.
+  // A step that repeats would then never stop moving chunks, so that is for growing needs only.
   const size_t needed = std::max(most_needed_.get(), used_bytes() + size);
   const bool must_move = account.bounds.like_plain && program_pool.has_threshold &&
+                         (needed > most_needed_ || size > largest_) &&
                          held_bytes() + growth.size() > needed + needed / 4 + kSlack;
+  const auto succeed = [&] {
+    mutex_.check_held();
+    most_needed_ = needed;
+    largest_ = std::max(largest_, size);
+    return CUDA_SUCCESS;
+  };
   if (has_time || must_move ||
       clearly_lacks(growth.size(), static_cast<CUdevice>(account.device))) {
     const Time start = now();
     size_t missing = 0;
     const bool is_enough = rearrange(stream, size, missing);
     no_remap_until_ = std::max(no_remap_until_, start) + (now() - start) * 2 * kRemapTimeShare;
-    if (is_enough) return CUDA_SUCCESS;
+    if (is_enough) return succeed();
     GPUMEM_TRY(find_room(stream, size, step, 0, growth));
   }
   if (overflow == nullptr &&
@@ -56,7 +64,6 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra, Overflo
   }
   GPUMEM_TRY(result);
   peak_held_ = std::max(peak_held_.get(), held_bytes());
-  most_needed_ = needed;
   // A size that only grows earns nothing.
   if (growth.size() > given_back_ + step + chunks_.granule() || !account.is_recent(given_back_at_))
     given_back_ = 0;
@@ -74,7 +81,7 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra, Overflo
     }
     runs.claim(runs.widen(used, size), used);
   });
-  return CUDA_SUCCESS;
+  return succeed();
 }
 
 // The front of the hole that needs the least to make room, with the free ranges around it. Empty if
