@@ -155,8 +155,8 @@ class Pool : public BlockOwner {
   virtual size_t unearned_bytes() const { return 0; }
   virtual size_t cost_of_keeping(const Block& block) { return block.size; }
 
-  // Bytes that are not idle only because of a release threshold, and that the driver's pool would
-  // never have taken.
+  // Free bytes that a release threshold keeps, beyond what the driver's pool would have taken.
+  // They are not in idle_bytes(), and must not raise the bound on the peak.
   virtual size_t surplus_bytes() const { return 0; }
 
   // What reclaim() could give back once all work is complete: at most, and at least. The second

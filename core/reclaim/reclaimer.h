@@ -61,7 +61,7 @@ class Reclaimer {
   void after_wait(Device& device);
 
   // Has the driver release the blocks that were freed on its streams, if their context is idle.
-  // That also trims its pools, so blocks from those are a reason only where memory is wanted.
+  // That also trims the driver's pools, so kOutsidePools skips it if all the blocks are theirs.
   enum class Frees { kAll, kOutsidePools };
   void finish_driver_frees(Memory& memory, Frees which = Frees::kAll);
 

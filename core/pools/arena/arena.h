@@ -54,8 +54,8 @@ class Arena final : public Pool {
   size_t unearned_bytes() const override { return excess(idle_bytes(), earned_); }
   size_t surplus_bytes() const override {
     if (!program_pool.has_threshold) return 0;
-    // Any more than the bound's slack is what busy streams needed, and would be in the driver's
-    // too.
+    // At most the quarter that the bound on the peak allows. An arena holds more only where busy
+    // streams could not share their bytes, and the driver's pool would then hold it too.
     const size_t needed = std::max(most_needed_.get(), used_bytes());
     return std::min(excess(held_bytes(), idle_bytes() + needed), needed / 4);
   }
@@ -163,8 +163,8 @@ class Arena final : public Pool {
   Stamp given_back_at_ GUARDED_BY(mutex_) = 0;
 
   Relaxed<size_t> peak_held_;
-  Relaxed<size_t> most_needed_;  // The most in use that a growth saw, or less after a trim.
-  size_t largest_ GUARDED_BY(mutex_) = 0;  // The same for one request.
+  Relaxed<size_t> most_needed_;            // The most bytes in use at a grow(). A trim lowers it.
+  size_t largest_ GUARDED_BY(mutex_) = 0;  // The largest request at a grow(), lowered likewise.
   const StreamHeap* last_refilled_ GUARDED_BY(mutex_) = nullptr;
   size_t refills_in_a_row_ GUARDED_BY(mutex_) = 0;
   Time no_remap_until_ GUARDED_BY(mutex_);

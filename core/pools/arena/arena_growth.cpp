@@ -33,8 +33,8 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra, Overflo
   GPUMEM_TRY(find_room(stream, size, step, 0, growth));
   const bool has_time = held_bytes() + growth.size() > peak_held_ && free_bytes() >= kSlack / 2 &&
                         now() > no_remap_until_ - kRemapHeadStart;
-  // What a release threshold keeps cannot go back, so only moving it keeps the bound on the peak.
-  // A step that repeats would then never stop moving chunks, so that is for growing needs only.
+  // Bytes under a release threshold cannot go back, so they are moved to keep the peak's bound.
+  // That is done only when the need has risen, or a repeating step would move chunks forever.
   const size_t needed = std::max(most_needed_.get(), used_bytes() + size);
   const bool must_move = account.bounds.like_plain && program_pool.has_threshold &&
                          (needed > most_needed_ || size > largest_) &&
