@@ -37,7 +37,7 @@ def read_code(path: Path) -> str:
 def fault_in(row: Row | None, parameters: list[str], per_thread: bool) -> str | None:
     if row is None:
         return "has no row"
-    if per_thread and row.kind not in ("HOOK_PT", "FAST_HOOK"):
+    if per_thread and row.kind not in ("HOOK_PT", "FAST_HOOK", "DIRECT_HOOK"):
         return "has a per-thread variant, which its row lacks"
     if row.parameters not in (None, len(parameters)):
         return f"takes {len(parameters)} parameters"

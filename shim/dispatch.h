@@ -69,7 +69,17 @@ Arg name_stream(Arg arg) {
   return arg;
 }
 
-// What surrounds every handler. `stream` is null for a call that names none.
+// `stream` is null for a call that names none.
+[[gnu::always_inline]] inline CUresult after_handler(Ordering& ordering, CUstream stream,
+                                                     CUresult result) {
+  if (stream != nullptr) ordering.implicit.note_work(stream);
+  if (result != CUDA_SUCCESS && is_sticky(result)) [[unlikely]] {
+    ordering.note_fault();
+  }
+  return result;
+}
+
+// What surrounds a handler.
 [[gnu::noinline]] inline CUresult run_handler(const Hook& hook, CUstream stream, Forward forward,
                                               FunctionRef<CUresult(Process&)> handler) {
   try {
@@ -80,11 +90,7 @@ Arg name_stream(Arg arg) {
     const CUresult result = process.spill.is_on()
                                 ? process.spill.around([&] { return handler(process); })
                                 : handler(process);
-    if (stream != nullptr) process.ordering.implicit.note_work(stream);
-    if (result != CUDA_SUCCESS && is_sticky(result)) [[unlikely]] {
-      process.ordering.note_fault();
-    }
-    return result;
+    return after_handler(process.ordering, stream, result);
   } catch (const std::exception&) {  // Not `...`: a cancelled thread must go on unwinding.
     return CUDA_ERROR_OUT_OF_MEMORY;
   }

@@ -1,6 +1,7 @@
 // Expands hooks.def: once into the exported functions, and once into the list of them.
 #include <array>
 
+#include "shim/direct.h"
 #include "shim/dispatch.h"
 #include "shim/handlers.h"
 #include "shim/lookup.h"
@@ -19,6 +20,11 @@
 #define FAST_HOOK(name, version, count, handler, attempt)                                  \
   DEFINE_BOTH(name##_hook, #name, #name, "_ptsz", PFN_##name##_v##version, version, count, \
               handler, attempt)
+#define DIRECT_HOOK(name, suffix, version, count, step, per_thread)                                \
+  DEFINE_DIRECT(name##suffix##_hook, #name, #name #suffix, PFN_##name##_v##version, version,       \
+                count, Variant::kLegacy, step)                                                     \
+  DEFINE_DIRECT(name##suffix##_hook_pt, #name, #name #suffix #per_thread, PFN_##name##_v##version, \
+                std::max(version, 7000), count, Variant::kPerThread, step)
 #define OPAQUE_HOOK(name, suffix, version, count, handler)                                 \
   DEFINE(name##suffix##_hook, #name, #name #suffix, Words, version, count, Variant::kOnly, \
          handler, no_fast_path)
@@ -49,6 +55,12 @@
     }(GPUMEM_EACH_##count(GPUMEM_ARGUMENT, Function));                                \
   }
 
+#define DEFINE_DIRECT(id, name, symbol, Function, version, count, variant, step)                 \
+  DECLARE(id, name, symbol, Function, version, count, variant)                                   \
+  [[gnu::flatten]] CUresult id##_entry(GPUMEM_EACH_##count(GPUMEM_PARAMETER, Function)) {        \
+    return DirectCall<variant, step>::enter(id, GPUMEM_EACH_##count(GPUMEM_ARGUMENT, Function)); \
+  }
+
 // Looking a function up is not yet a use of CUDA, so these start nothing.
 #define DEFINE_LOOKUP(id, name, symbol, Function, version, count)                  \
   DECLARE(id, name, symbol, Function, version, count, Variant::kOnly)              \
@@ -66,10 +78,12 @@ namespace gpumem {
 #include "shim/hooks.def"
 
 #undef DEFINE
+#undef DEFINE_DIRECT
 #undef DEFINE_LOOKUP
 #undef DEFINE_KNOWN
 #define DEFINE_KNOWN(id, ...) &id,
 #define DEFINE(id, ...) &id,
+#define DEFINE_DIRECT(id, ...) &id,
 #define DEFINE_LOOKUP(id, ...) &id,
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -10,17 +10,11 @@
 namespace gpumem {
 
 CUresult WorkCalls::launch(Forward forward) {
-  return retry([&] {
-    return queue([&] {
-      const CUresult result = forward();
-      ordering.activity.note_launch();
-      return result;
-    });
-  });
+  return retry([&] { return launch_once(forward); });
 }
 
-CUresult WorkCalls::launch_with_attributes(Forward forward, const CUlaunchConfig* config) {
-  if (config == nullptr || config->attrs == nullptr) return launch(forward);
+void WorkCalls::share_events_of(const CUlaunchConfig* config) {
+  if (config == nullptr || config->attrs == nullptr) return;
   for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
     // For good, since a graph may record it too, if this launch is captured.
     if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT)
@@ -28,7 +22,6 @@ CUresult WorkCalls::launch_with_attributes(Forward forward, const CUlaunchConfig
     if (attribute.id == CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT)
       registry.events.share(attribute.value.launchCompletionEvent.event);
   }
-  return launch(forward);
 }
 
 CUresult WorkCalls::make_context_wait(Forward forward, CUevent event) {

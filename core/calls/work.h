@@ -46,13 +46,20 @@ struct WorkCalls : Parts {
 
   // For work that may not end until the host acts.
   CUresult launch(Forward forward);
+  CUresult launch_once(const auto& call) {
+    return queue([&] {
+      const CUresult result = call();
+      ordering.activity.note_launch();
+      return result;
+    });
+  }
   CUresult launch_on_host(Forward forward) {
     ordering.skipped_waits.complete();
     return launch(forward);
   }
 
-  // Two of the attributes record an event.
-  CUresult launch_with_attributes(Forward forward, const CUlaunchConfig* config);
+  // Before a launch with attributes, two of which record an event.
+  void share_events_of(const CUlaunchConfig* config);
 
   // gpumem does not know which events a graph records, so it assumes any, once one might record
   // some.

@@ -21,6 +21,10 @@ class Rescue {
     return result == CUDA_ERROR_OUT_OF_MEMORY ? recover(attempt, memory, bytes, may_wait) : result;
   }
 
+  // The same, for an attempt that has just run out.
+  CUresult recover(Forward attempt, Memory* memory = nullptr, size_t bytes = 0,
+                   bool may_wait = true);
+
   // All that can go without a wait.
   void release_at_once(Memory& memory);
 
@@ -31,7 +35,6 @@ class Rescue {
   size_t release_on_request();
 
  private:
-  CUresult recover(Forward attempt, Memory* memory, size_t bytes, bool may_wait);
   std::optional<size_t> free_bytes(const Device& device);
   bool is_worth_a_wait(Device& device, size_t bytes);
   size_t shortfall(Device& device, size_t bytes);
