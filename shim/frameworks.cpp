@@ -1,5 +1,5 @@
 // Hears what PyTorch and CuPy cut out of their own pools.
-#include <cstring>
+#include <cstdlib>
 
 #include "core/os/loaded_object.h"
 #include "shim/active_process.h"
@@ -27,12 +27,8 @@ Function* next_definition(const char* name, std::atomic<Function*>& known) {
   LoadedObject::for_each([&](const LoadedObject& object) {
     const bool is_own = object.contains(&known);
     is_later |= is_own;
-    if (known != nullptr || is_own || !is_later) return;
-    for (const Elf64_Sym& symbol : object.symbols()) {
-      void* address = object.address_of(symbol);
-      if (address != nullptr && std::strcmp(object.name_of(symbol), name) == 0)
-        known = reinterpret_cast<Function*>(address);
-    }
+    if (known == nullptr && is_later && !is_own)
+      known = reinterpret_cast<Function*>(object.definition(name));
   });
   return known;
 }
@@ -51,6 +47,14 @@ void note_piece(Layer layer, int device, void* address, int64_t change) {
     if (process.recorder == nullptr || change == 0) return;
     process.recorder->record_piece(change > 0 ? Record::kAllocate : Record::kFree, layer, device,
                                    to_address(address), std::abs(change));
+  });
+}
+
+[[gnu::noinline]] void note_tensor(int device, void* address, int64_t change) {
+  note_piece(Layer::kTorchTensor, device, address, change);
+  if_running([&](Process& process) {
+    if (Device* card = process.spill.is_on() ? process.registry.device(device) : nullptr)
+      process.spill.note_tensor(*card, to_address(address), change);
   });
 }
 
@@ -90,12 +94,9 @@ void on_tensor(void* address, int64_t change, size_t live, size_t held,
 void on_tensor(void* address, int64_t change, size_t live, size_t held, TorchDevice device) {
   static constinit std::atomic<decltype(&on_tensor)> known{nullptr};
   if (change > 0) Failures::note_success();  // One tensor may have taken many calls of cuMemCreate.
-  if (device.is_cuda()) note_piece(Layer::kTorchTensor, device.index, address, change);
-  if_running([&](Process& process) {
-    if (!process.spill.is_on() || !device.is_cuda()) return;
-    if (Device* card = process.registry.device(device.index))
-      process.spill.note_tensor(*card, to_address(address), change);
-  });
+  const Process* process = active_process;
+  if (process != nullptr && (process->recorder || process->settings.spill > 0) && device.is_cuda())
+    note_tensor(device.index, address, change);
   if (auto* next = next_definition(GPUMEM_TORCH_USAGE, known))
     next(address, change, live, held, device);
 }

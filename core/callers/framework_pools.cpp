@@ -35,9 +35,9 @@ const std::atomic<uint64_t>* find_next_private_pool() {
   const void* found = nullptr;
   LoadedObject::for_each([&](const LoadedObject& object) {
     if (found == nullptr && object.soname() == "libc10_cuda.so")
-      found = object.variable("_ZN3c104cuda7MemPool4uid_E");
+      found = object.definition("_ZN3c104cuda7MemPool4uid_E");
     if (found == nullptr && object.soname() == "libtorch_cuda.so")
-      found = object.variable("_ZN2at4cuda7MemPool4uid_E");
+      found = object.definition("_ZN2at4cuda7MemPool4uid_E");
   });
   return static_cast<const std::atomic<uint64_t>*>(found);
 }
@@ -52,6 +52,7 @@ struct CallerSearch {
   // Returns whether to go on to the frame's caller.
   bool visit(const char* module) {
     if (module == nullptr || ++frames > kMostCallers) return false;
+    if (module == gpumem) return pool == CallingPool::kNone;
     const auto is = [name = std::string_view(module)](std::string_view part) {
       return name.find(part) != std::string_view::npos;
     };
@@ -66,7 +67,7 @@ struct CallerSearch {
         is("/cupy_backends/") ||
         (cupy_frames > 0 && (is("/cupy/cuda/") || is("/libpython") || *module == '\0'));
     if (pool == CallingPool::kTorch) return true;
-    return pool == CallingPool::kNone && (module == gpumem || is("/libcudart") || in_cupy);
+    return pool == CallingPool::kNone && (is("/libcudart") || in_cupy);
   }
 };
 

@@ -22,6 +22,22 @@ bool stores_an_address(const Elf64_Rela& relocation) {
 #endif
 }
 
+// The table at DT_GNU_HASH. The symbols of a bucket lie together, from the index that it holds.
+struct GnuHash {
+  explicit GnuHash(const uint32_t* header)
+      : first_hashed(header[1]), buckets(header + 4 + 2 * header[2], header[0]) {}
+
+  // Each symbol has an entry after the buckets, which is odd for the last of its bucket.
+  uint32_t end_of_bucket(uint32_t index) const {
+    const uint32_t* entries = buckets.data() + buckets.size();
+    while (entries[index - first_hashed] % 2 == 0) ++index;
+    return index + 1;
+  }
+
+  uint32_t first_hashed;
+  std::span<const uint32_t> buckets;
+};
+
 }  // namespace
 
 void LoadedObject::for_each(FunctionRef<void(const LoadedObject&)> visit) {
@@ -36,7 +52,10 @@ void LoadedObject::for_each(FunctionRef<void(const LoadedObject&)> visit) {
 std::optional<LoadedObject> LoadedObject::containing(const void* address) {
   std::optional<LoadedObject> found;
   for_each([&](const LoadedObject& object) {
-    if (!found && object.contains(address)) found = object;
+    // The base rules most objects out without a look at their pages. It can be negative.
+    if (!found && static_cast<intptr_t>(object.base_) <= reinterpret_cast<intptr_t>(address) &&
+        object.contains(address))
+      found = object;
   });
   return found;
 }
@@ -87,18 +106,26 @@ std::string_view LoadedObject::soname() const {
   return offset == 0 ? "" : table<const char>(DT_STRTAB) + offset;
 }
 
-// Only the hash tables tell. The GNU one's last chain ends at the last symbol, with an odd entry.
+// Only the hash tables tell.
 size_t LoadedObject::symbol_count() const {
   if (const auto* classic = table<const uint32_t>(DT_HASH)) return classic[1];
   const auto* header = table<const uint32_t>(DT_GNU_HASH);
   if (header == nullptr || header[0] == 0) return 0;
-  const uint32_t first_hashed = header[1];
-  const uint32_t* buckets = header + 4 + 2 * header[2];
-  const uint32_t* chains = buckets + header[0];
-  uint32_t last = *std::max_element(buckets, chains);
-  if (last < first_hashed) return first_hashed;
-  while (chains[last - first_hashed] % 2 == 0) ++last;
-  return last + 1;
+  const GnuHash hashed(header);
+  const uint32_t last = std::ranges::max(hashed.buckets);
+  return last < hashed.first_hashed ? hashed.first_hashed : hashed.end_of_bucket(last);
+}
+
+// Reading every name of a framework's libraries would take milliseconds.
+std::span<Elf64_Sym> LoadedObject::candidates_for(std::string_view name) const {
+  const auto* header = table<const uint32_t>(DT_GNU_HASH);
+  if (header == nullptr || header[0] == 0) return symbols();
+  const GnuHash hashed(header);
+  uint32_t hash = 5381;
+  for (const unsigned char letter : name) hash = hash * 33 + letter;
+  const uint32_t first = hashed.buckets[hash % hashed.buckets.size()];
+  if (first == 0) return {};
+  return {table<Elf64_Sym>(DT_SYMTAB) + first, hashed.end_of_bucket(first) - first};
 }
 
 std::span<Elf64_Sym> LoadedObject::symbols() const {
@@ -109,9 +136,10 @@ const char* LoadedObject::name_of(const Elf64_Sym& symbol) const {
   return table<const char>(DT_STRTAB) + symbol.st_name;
 }
 
-const void* LoadedObject::variable(std::string_view name) const {
-  for (const Elf64_Sym& symbol : symbols()) {
-    if (ELF64_ST_TYPE(symbol.st_info) == STT_OBJECT && symbol.st_shndx != SHN_UNDEF &&
+void* LoadedObject::definition(std::string_view name) const {
+  for (const Elf64_Sym& symbol : candidates_for(name)) {
+    const int type = ELF64_ST_TYPE(symbol.st_info);
+    if ((type == STT_FUNC || type == STT_OBJECT) && symbol.st_shndx != SHN_UNDEF &&
         name == name_of(symbol))
       return at_address<void>(base_ + symbol.st_value);
   }

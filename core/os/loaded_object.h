@@ -40,8 +40,9 @@ class LoadedObject {
   // The dynamic symbol table, which answers every later dlsym and binding.
   std::span<Elf64_Sym> symbols() const;
   const char* name_of(const Elf64_Sym& symbol) const;
-  void* address_of(const Elf64_Sym& symbol) const;    // Null unless it is a function defined here.
-  const void* variable(std::string_view name) const;  // Null unless it is defined here.
+  void* address_of(const Elf64_Sym& symbol) const;  // Null unless it is a function defined here.
+  void* definition(
+      std::string_view name) const;  // Of a function or a variable; null if none is here.
   void set_address(Elf64_Sym& symbol, void* address) const;  // Only within while_writable().
 
   // Visits each place where the loader stores a symbol's address for this object's use.
@@ -60,6 +61,7 @@ class LoadedObject {
   template <typename Entry>
   Entry* table(int64_t tag) const;
   size_t symbol_count() const;
+  std::span<Elf64_Sym> candidates_for(std::string_view name) const;
 
   uintptr_t base_;
   const char* path_;
