@@ -24,7 +24,7 @@ CUresult Allocator::wait_and_free(Block* block, const FreeRequest& request, Reas
   Context& context = *context_of(pool);
   Memory& memory = registry_.memory_of(pool);
   if (pool.traits.backing == Pool::Backing::kAllocation && !memory.admits(*block)) {
-    reason = block->no_reuse ? Reason::kNoReuse : Reason::kAtBound;
+    reason = block->marks.get().changed ? Reason::kNoReuse : Reason::kAtBound;
     return free_by_driver(block, request);
   }
   if (ordering_.captures.may_forbid_caller()) {

@@ -36,6 +36,12 @@ struct alignas(64) Block {
   // rest of an async call, so those of an arena are left out until the program first asks.
   enum class Sorted : uint8_t { kNever, kAlways, kOnDemand };
 
+  // What the program has done to a live block. They change under the table's lock.
+  struct Marks {
+    bool changed : 1 = false;       // In a way that the driver keeps, such as an export or advice.
+    bool syncs_memops : 1 = false;  // It has CU_POINTER_ATTRIBUTE_SYNC_MEMOPS.
+  };
+
   Relaxed<Address> address;
   size_t size = 0;
   Relaxed<size_t> requested;  // What the program asked for.
@@ -43,8 +49,8 @@ struct alignas(64) Block {
   Block* previous = nullptr;
   Block* next = nullptr;
   Relaxed<BlockOwner*> owner;
-  Relaxed<uint32_t> id;     // For CU_POINTER_ATTRIBUTE_BUFFER_ID; 0 until the program asks.
-  Relaxed<bool> no_reuse;   // It was exported or had an attribute set.
+  Relaxed<uint32_t> id;  // For CU_POINTER_ATTRIBUTE_BUFFER_ID; 0 until the program asks.
+  Relaxed<Marks> marks;
   bool earned : 1 = false;  // The program has shown that it reuses it. Its pool keeps this.
   bool padded : 1 = false;  // It is larger than the small request that it serves.
   Sorted sorted = Sorted::kNever;
@@ -57,7 +63,7 @@ struct alignas(64) Block {
     owner = &from;
     requested = bytes;
     id = 0;
-    no_reuse = false;
+    marks = Marks{};
     change(State::kIdle, State::kLive);
   }
   void claim() { change(State::kLive, State::kClaimed); }

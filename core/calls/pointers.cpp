@@ -19,7 +19,7 @@ struct Description {
   Address base = 0;
   size_t size = 0;
   uint64_t id = 0;
-  bool no_reuse = false;
+  bool syncs_memops = false;
 
   bool is(const MemoryKind& kind) const {
     return state == State::kLive && &pool->traits.kind == &kind;
@@ -28,8 +28,10 @@ struct Description {
 };
 using State = Description::State;
 
-Description describe(Registry& registry, Address address,
-                     std::optional<bool> no_reuse = std::nullopt) {
+// What the program is about to do to the block, if it is live.
+enum class Use { kQuery, kChange, kSetSyncMemops, kClearSyncMemops };
+
+Description describe(Registry& registry, Address address, Use use = Use::kQuery) {
   Description found;
   const auto read = [&](Block& block) {
     if (block.is_live() && !pool_of(block).answers_for_pointers()) return;
@@ -40,22 +42,20 @@ Description describe(Registry& registry, Address address,
     while (block.id == 0) block.id = ++buffer_ids;
     found = {State::kLive, &pool_of(block), block.address, block.requested,
              kFirstBufferId + block.id};
-    // What the driver knows of a block cannot be undone; a mapped block's flag is only gpumem's.
-    if (no_reuse && (*no_reuse || found.is_mapped())) block.no_reuse = *no_reuse;
-    found.no_reuse = block.no_reuse;
+    Block::Marks marks = block.marks;
+    if (use == Use::kSetSyncMemops || use == Use::kClearSyncMemops)
+      marks.syncs_memops = use == Use::kSetSyncMemops;
+    // Only managed memory begins with SYNC_MEMOPS set.
+    if (use != Use::kQuery && (use != Use::kClearSyncMemops || found.is(kManagedMemory)))
+      marks.changed = true;
+    if (use != Use::kQuery) block.marks = marks;
+    found.syncs_memops = marks.syncs_memops;
   };
   if (registry.table.visit(address, read)) return found;
   const bool in_arena = registry.arena_holding(address) != nullptr;
   if (!registry.table.visit_containing(address, in_arena, read) && in_arena)
     found.state = State::kFreed;
   return found;
-}
-
-// A mapped block is reused all the same, and its flag stands for SYNC_MEMOPS alone.
-Description describe_for_export(Registry& registry, Address address) {
-  const Description block = describe(registry, address);
-  return block.state == State::kLive && !block.is_mapped() ? describe(registry, address, true)
-                                                           : block;
 }
 
 template <typename Value>
@@ -87,7 +87,7 @@ void correct(const Description& block, CUpointer_attribute attribute, void* valu
       if (block.is_mapped()) store(value, static_cast<int>(block.pool->account.device));
       return;
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
-      if (block.is_mapped()) store<unsigned>(value, block.no_reuse ? 1 : 0);
+      if (block.is_mapped()) store<unsigned>(value, block.syncs_memops ? 1 : 0);
       return;
     default: return;
   }
@@ -140,7 +140,8 @@ CUresult PointerCalls::get_attributes(Query query, unsigned count,
   const CUpointer_attribute* end = attributes + count;
   const bool rdma = std::find(attributes, end, CU_POINTER_ATTRIBUTE_P2P_TOKENS) != end;
   if (rdma) begin_export();
-  const Description block = describe(registry, address, rdma ? std::optional(true) : std::nullopt);
+  // Asking for the tokens also sets SYNC_MEMOPS.
+  const Description block = describe(registry, address, rdma ? Use::kSetSyncMemops : Use::kQuery);
   if (rdma && refuses_rdma(registry, block)) return CUDA_ERROR_NOT_SUPPORTED;
   GPUMEM_TRY(query(block.state == State::kFreed ? unknown_address() : address));
   for (unsigned i = 0; i < count && block.state != State::kDrivers; ++i) {
@@ -158,10 +159,10 @@ CUresult PointerCalls::set_attribute(Forward forward, const void* value,
                                      CUpointer_attribute attribute, CUdeviceptr address) {
   if (value == nullptr || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) return forward();
   begin_export();
+  const bool is_set = *static_cast<const unsigned char*>(value) != 0;
   const Description block =
-      describe(registry, address, *static_cast<const unsigned char*>(value) != 0);
+      describe(registry, address, is_set ? Use::kSetSyncMemops : Use::kClearSyncMemops);
   if (block.state == State::kFreed) return CUDA_ERROR_INVALID_VALUE;
-  if (block.is(kManagedMemory)) describe(registry, address, true);  // It begins with this set.
   // Mapped memory refuses it, but the async memory that it stands in for does not.
   if (block.state != State::kLive || !block.pool->is_stream_heap()) return forward();
   has_set_sync_memops = true;
@@ -172,7 +173,7 @@ CUresult PointerCalls::finish_blocking_call(CUstream stream,
                                             std::initializer_list<CUdeviceptr> addresses) {
   const auto syncs = [&](CUdeviceptr address) {
     const Description block = describe(registry, address);
-    return block.no_reuse && block.pool->is_stream_heap();
+    return block.syncs_memops && block.pool->is_stream_heap();
   };
   if (!has_set_sync_memops || std::none_of(addresses.begin(), addresses.end(), syncs) ||
       registry.current_context() == nullptr || is_capturing(stream))
@@ -184,7 +185,7 @@ CUresult PointerCalls::finish_blocking_call(CUstream stream,
 CUresult PointerCalls::export_for_ipc(Forward forward, CUipcMemHandle* /*handle*/,
                                       CUdeviceptr address) {
   begin_export();
-  const Description block = describe_for_export(registry, address);
+  const Description block = describe(registry, address, Use::kChange);
   if (block.state == State::kFreed) return CUDA_ERROR_INVALID_VALUE;
   const CUresult result = rescue.retry(forward);
   if (result != CUDA_SUCCESS && block.state == State::kLive)
@@ -194,7 +195,7 @@ CUresult PointerCalls::export_for_ipc(Forward forward, CUipcMemHandle* /*handle*
 
 CUresult PointerCalls::export_for_rdma(Forward forward, void* /*handle*/, CUdeviceptr address) {
   begin_export();
-  if (refuses_rdma(registry, describe_for_export(registry, address)))
+  if (refuses_rdma(registry, describe(registry, address, Use::kChange)))
     return CUDA_ERROR_NOT_SUPPORTED;
   return rescue.retry(forward);
 }
@@ -236,7 +237,7 @@ CUresult PointerCalls::change_managed_batch(Forward forward, const CUdeviceptr* 
   for (size_t i = 0; addresses != nullptr && i < count; ++i) {
     const Description block = describe(registry, addresses[i]);
     if (!block.is(kManagedMemory)) continue;
-    describe(registry, addresses[i], true);
+    describe(registry, addresses[i], Use::kChange);
     context_of(*block.pool)->managed_cache.note_change(block.size);
   }
   return rescue.retry(forward);

@@ -17,7 +17,7 @@ struct Memory : Account {
 
   // Whether a cache may take this freed block without pushing out another.
   bool admits(const Block& block) const {
-    if (block.no_reuse || block.size > idle_bound()) return false;
+    if (block.marks.get().changed || block.size > idle_bound()) return false;
     Pool& pool = pool_of(block);
     if (!pool.would_keep(block)) return false;
     // Idle pinned blocks cannot be given back past running work, so this one goes instead.
