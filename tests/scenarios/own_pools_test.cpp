@@ -1,4 +1,6 @@
 // Pools that the program makes: each has its own counters, threshold, access and lifetime.
+#include <array>
+#include <random>
 #include "tests/scenarios/footprint.h"
 
 namespace gpumem::test {
@@ -113,6 +115,32 @@ TEST(OwnPools, OneThatKeepsAllStillKeepsTheBoundOnThePeak) {
       REQUIRE_AT_MOST(pool_attribute(kReserved, pool), most_used + most_used / 4 + kAllowance);
     }
   });
+}
+
+// The blocks lie differently in each round, so the pool can still grow now and then.
+TEST(OwnPools, StepThatRepeatsOnOneThatKeepsAllSeldomMaps) {
+  NEEDS_SIMULATOR();
+  for (unsigned seed = 1; seed <= 6; ++seed) {
+    scenario({}, [=] {
+      sim->slow_down("cuMemSetAccess", 2);
+      CUmemoryPool pool = pool_that_keeps(UINT64_MAX);
+      std::array<CUdeviceptr, 16> blocks{};
+      const auto step = [&] {
+        std::mt19937 random(seed);
+        for (int i = 0; i < 60; ++i) {
+          CUdeviceptr& block = blocks[random() % blocks.size()];
+          if (block != 0) OK(cu.MemFreeAsync(block, nullptr));
+          const size_t most = random() % 4 == 0 ? 128 : 16;
+          block = block_from(pool, (1 + random() % most) * kMiB);
+        }
+        OK(cu.StreamSynchronize(nullptr));
+      };
+      for (int round = 0; round < 100; ++round) step();
+      const uint64_t maps = sim->calls("cuMemMap");
+      for (int round = 0; round < 100; ++round) step();
+      REQUIRE_AT_MOST(sim->calls("cuMemMap") - maps, 20);
+    });
+  }
 }
 
 TEST(OwnPools, OneThatIsLeftToTheDriverIsTrimmedOnlyByTheProgram) {

@@ -31,22 +31,14 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra, Overflo
       std::min({held_bytes() / 64, Chunks::kLargest, round_down(most_extra, chunks_.granule())});
   Span growth;
   GPUMEM_TRY(find_room(stream, size, step, 0, growth));
-  const bool has_time = held_bytes() + growth.size() > peak_held_ && free_bytes() >= kSlack / 2 &&
-                        now() > no_remap_until_ - kRemapHeadStart;
-  // Bytes under a release threshold cannot go back, so they are moved to keep the peak's bound.
-  // That is done only when the need has risen, or a repeating step would move chunks forever.
   const size_t needed = std::max(most_needed_.get(), used_bytes() + size);
-  const bool must_move = account.bounds.like_plain && program_pool.has_threshold &&
-                         (needed > most_needed_ || size > largest_) &&
-                         held_bytes() + growth.size() > needed + needed / 4 + kSlack;
   const auto succeed = [&] {
     mutex_.check_held();
     most_needed_ = needed;
     largest_ = std::max(largest_, size);
     return CUDA_SUCCESS;
   };
-  if (has_time || must_move ||
-      clearly_lacks(growth.size(), static_cast<CUdevice>(account.device))) {
+  if (should_move_chunks(size, needed, growth.size())) {
     const Time start = now();
     size_t missing = 0;
     const bool is_enough = rearrange(stream, size, missing);
@@ -69,9 +61,27 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra, Overflo
     given_back_ = 0;
   earned_ += std::min(growth.size(), given_back_);
   given_back_ = excess(given_back_, growth.size());
+  share_growth(stream, size, growth);
+  return succeed();
+}
+
+// Whether to move free chunks for a request of `size`, before `growth` more bytes are mapped.
+// `needed` is the most that was ever in use, with this request.
+bool Arena::should_move_chunks(size_t size, size_t needed, size_t growth) {
+  const bool has_time = held_bytes() + growth > peak_held_ && free_bytes() >= kSlack / 2 &&
+                        now() > no_remap_until_ - kRemapHeadStart;
+  // Bytes under a release threshold cannot go back, so they are moved to keep the peak's bound.
+  // That is done only when the need has risen, or a repeating step would move chunks forever.
+  const bool must_move = account.bounds.like_plain && program_pool.has_threshold &&
+                         (needed > most_needed_ || size > largest_) &&
+                         held_bytes() + growth > needed + needed / 4 + kSlack;
+  return has_time || must_move || clearly_lacks(growth, static_cast<CUdevice>(account.device));
+}
+
+// The stream gets the run that holds its request of `size`. What lies beyond stays shared.
+void Arena::share_growth(StreamHeap& stream, size_t size, Span growth) {
   stream.with_ranges([&](FreeRanges& own) {
     mutex_.check_held();
-    // The stream gets the run that holds the request. What lies beyond stays shared.
     Runs runs(own, shared_);
     const size_t before = runs.widen({growth.start, growth.start}, size).size();
     const size_t share = std::min(growth.size(), excess(stream.next_refill(size), before));
@@ -81,7 +91,6 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra, Overflo
     }
     runs.claim(runs.widen(used, size), used);
   });
-  return succeed();
 }
 
 // The front of the hole that needs the least to make room, with the free ranges around it. Empty if
