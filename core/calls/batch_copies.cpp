@@ -93,8 +93,10 @@ CUresult make_copy(Copy copy, BatchCopyCalls::OneCopy with_array, CUstream strea
 CUresult BatchCopyCalls::copy_ranges(Forward forward, const Ranges& batch, CUstream stream,
                                      size_t* failed) {
   const auto no_array = [](Copy& /*copy*/) { return CUDA_ERROR_INVALID_VALUE; };
-  return copy_boxes(forward, no_array, spill.is_on() ? as_boxes(batch) : std::vector<Copy>(),
-                    stream, failed);
+  bool has_spilled = false;
+  for (const Device& device : registry.devices()) has_spilled |= device.spilled > 0;
+  return copy_boxes(forward, no_array, has_spilled ? as_boxes(batch) : std::vector<Copy>(), stream,
+                    failed);
 }
 
 CUresult BatchCopyCalls::copy_boxes(Forward forward, OneCopy with_array,

@@ -148,7 +148,8 @@ void BlockCache::uncount(const Block& block) {
   Pool::uncount(block);
   const Lock lock(lock_);
   count<-1, 0>(block);
-  if (!account.bounds.like_plain) return;
+  // A full cache could not keep the block's successor either, so that need not be earned.
+  if (!account.bounds.like_plain || (is_full() && block.size <= kLargestPacked)) return;
   ghosts_.add(footprint_of(block.requested),
               block.state == Block::State::kIdle ? block.stamp.get() : fence_clock.read());
 }
