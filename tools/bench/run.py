@@ -27,6 +27,7 @@ ONCE = ("tails", "frameworks", "training")  # They repeat their work themselves.
 class Bench:
     build: Path
     tail_seconds: float
+    round: int = 0
 
     def gpumem(self, **settings: str) -> Variables:
         chosen = {f"GPUMEM_{name.upper()}": value for name, value in settings.items()}
@@ -37,6 +38,11 @@ class Bench:
         return subprocess.run(
             command, env=environment, stdout=subprocess.PIPE, text=True, check=True
         ).stdout
+
+    def in_this_rounds_order(self, ways: dict[str, Variables]) -> list[tuple[str, Variables]]:
+        """Each goes first in turn, since a process finds the caches as the one before left them."""
+        first = self.round % len(ways)
+        return [*ways.items()][first:] + [*ways.items()][:first]
 
     def program(self, name: str) -> str:
         return str(self.build / "tools" / "bench" / name)
@@ -113,14 +119,14 @@ class Bench:
         ways = {"plain": {}, "gpumem": self.gpumem(), "gpumem, VMM": self.gpumem(use_vmm="1")}
         for name in filter(importlib.util.find_spec, APPLICATIONS):
             checksums = set()
-            for label, variables in ways.items():
+            for label, variables in self.in_this_rounds_order(ways):
                 start = time.perf_counter()
                 text = self.output([sys.executable, script, name], variables)
                 process_ms = (time.perf_counter() - start) * 1e3
                 figures = json.loads(text.splitlines()[-1])
                 checksums.add(figures.pop("checksum"))
                 if len(checksums) > 1:
-                    sys.exit(f"{name} gives another result with {label} than on plain CUDA.")
+                    sys.exit(f"{name} does not give the same result with and without gpumem.")
                 yield name, label, figures | {"process_ms": process_ms}
 
     def frameworks(self) -> Iterator[Sample]:
@@ -200,6 +206,7 @@ def main() -> None:
     samples: Samples = {}
     for part in arguments.only:
         for index in range(1 if part in ONCE else arguments.rounds):
+            bench.round = index
             print(f"{part}, round {index + 1}", file=sys.stderr)
             for work, peer, figures in getattr(bench, part)():
                 for name, value in figures.items():
