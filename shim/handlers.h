@@ -38,6 +38,19 @@ inline constexpr auto launch_on_any_stream = work<&WorkCalls::launch_on_any_stre
 inline constexpr auto event_in_graph = work<&WorkCalls::put_event_in_graph>;
 inline constexpr auto launch_on_host = work<&WorkCalls::launch_on_host>;
 
+// The steps of DIRECT_HOOK rows. Each makes the program's call once, and does what goes with that.
+// It gets the process, the call and its arguments.
+inline constexpr auto call_once = [](Process& /*process*/, const auto& call, auto... /*args*/) {
+  return call();
+};
+
+inline constexpr auto launch_once = [](Process& process, const auto& call, auto first,
+                                       auto... /*rest*/) {
+  if constexpr (std::is_same_v<decltype(first), const CUlaunchConfig*>)
+    process.calls.share_events_of(first);
+  return process.calls.launch_once(call);
+};
+
 // For a function whose effect on streams and memory gpumem cannot follow.
 CUresult on_unsupported(Process& process, const auto& call, auto... /*args*/) {
   process.calls.stop_pooling("the program called " + std::string(call.name()));

@@ -1,7 +1,6 @@
 // Expands hooks.def: once into the exported functions, and once into the list of them.
 #include <array>
 
-#include "shim/direct.h"
 #include "shim/dispatch.h"
 #include "shim/handlers.h"
 #include "shim/lookup.h"

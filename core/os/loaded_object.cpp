@@ -52,7 +52,8 @@ void LoadedObject::for_each(FunctionRef<void(const LoadedObject&)> visit) {
 std::optional<LoadedObject> LoadedObject::containing(const void* address) {
   std::optional<LoadedObject> found;
   for_each([&](const LoadedObject& object) {
-    // The base rules most objects out without a look at their pages. It can be negative.
+    // The base rules most objects out without a look at their pages. It is negative for one that
+    // was loaded below the address that it was linked for.
     if (!found && static_cast<intptr_t>(object.base_) <= reinterpret_cast<intptr_t>(address) &&
         object.contains(address))
       found = object;

@@ -41,8 +41,7 @@ class LoadedObject {
   std::span<Elf64_Sym> symbols() const;
   const char* name_of(const Elf64_Sym& symbol) const;
   void* address_of(const Elf64_Sym& symbol) const;  // Null unless it is a function defined here.
-  void* definition(
-      std::string_view name) const;  // Of a function or a variable; null if none is here.
+  void* definition(std::string_view name) const;    // The same for a function or a variable.
   void set_address(Elf64_Sym& symbol, void* address) const;  // Only within while_writable().
 
   // Visits each place where the loader stores a symbol's address for this object's use.

@@ -66,7 +66,8 @@ void Arena::start_afresh(CUmemoryPool pool) {
   earned_ = 0;
   given_back_ = 0;
   peak_held_ = 0;
-  most_needed_ = largest_ = 0;
+  most_needed_ = 0;
+  moved_for_.clear();
   program_pool.threshold = 0;
   program_pool.has_threshold = program_pool.reuse_restricted = program_pool.is_current = false;
   program_pool.handle = pool;
@@ -155,7 +156,6 @@ void Arena::trim(const Goal& goal, Chunks::Fit fit) {
   unmap_shared(goal.wanted(), until, fit);
   const size_t released = before - held_bytes();
   most_needed_ = std::min(most_needed_.get(), held_bytes());
-  largest_ = std::min(largest_, held_bytes());
   const bool is_emptied = fit == Chunks::Fit::kAtMost;  // By the program itself.
   if (released == 0 && !is_emptied) return;
   if (goal.is_for_bound) {

@@ -11,6 +11,8 @@ namespace {
 constexpr int kRemapTimeShare = 50;
 constexpr Duration kRemapHeadStart = std::chrono::seconds(2);
 
+constexpr size_t kMovesRemembered = 64;
+
 // Failing half-way through a growth this large would be slow, and starve others meanwhile.
 constexpr size_t kGrowthWorthChecking = 256 * kMiB;
 
@@ -35,7 +37,6 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra, Overflo
   const auto succeed = [&] {
     mutex_.check_held();
     most_needed_ = needed;
-    largest_ = std::max(largest_, size);
     return CUDA_SUCCESS;
   };
   if (should_move_chunks(size, needed, growth.size())) {
@@ -66,16 +67,26 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra, Overflo
 }
 
 // Whether to move free chunks for a request of `size`, before `growth` more bytes are mapped.
-// `needed` is the most that was ever in use, with this request.
+// `needed` is most_needed_, with this request.
 bool Arena::should_move_chunks(size_t size, size_t needed, size_t growth) {
   const bool has_time = held_bytes() + growth > peak_held_ && free_bytes() >= kSlack / 2 &&
                         now() > no_remap_until_ - kRemapHeadStart;
-  // Bytes under a release threshold cannot go back, so they are moved to keep the peak's bound.
-  // That is done only when the need has risen, or a repeating step would move chunks forever.
-  const bool must_move = account.bounds.like_plain && program_pool.has_threshold &&
-                         (needed > most_needed_ || size > largest_) &&
-                         held_bytes() + growth > needed + needed / 4 + kSlack;
-  return has_time || must_move || clearly_lacks(growth, static_cast<CUdevice>(account.device));
+  return must_move_chunks(size, needed, growth) || has_time ||
+         clearly_lacks(growth, static_cast<CUdevice>(account.device));
+}
+
+// Bytes under a release threshold cannot go back, so they are moved to keep the peak's bound. A
+// step that repeats would move them forever, so it may hold half more than it needs, as it does in
+// the driver's pool.
+bool Arena::must_move_chunks(size_t size, size_t needed, size_t growth) {
+  const size_t extra = excess(held_bytes() + growth, needed + kSlack);
+  if (!account.bounds.like_plain || !program_pool.has_threshold || extra <= needed / 4)
+    return false;
+  const std::pair request(size, used_bytes());
+  if (std::ranges::count(moved_for_, request) > 0) return extra > needed / 2;
+  if (moved_for_.size() == kMovesRemembered) moved_for_.pop_front();
+  moved_for_.push_back(request);
+  return true;
 }
 
 // The stream gets the run that holds its request of `size`. What lies beyond stays shared.
