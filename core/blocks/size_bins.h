@@ -1,6 +1,7 @@
 // Idle blocks by size, with a good fit in constant time: a two-level segregated fit.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
@@ -91,10 +92,12 @@ class SizeBins {
     }
   }
 
-  // The block with the lowest stamp, if blocks were inserted in the order of their stamps.
-  Block* oldest() const {
+  // The block with the lowest stamp, if blocks were inserted in the order of their stamps. It looks
+  // no higher than the bin for `most`.
+  Block* oldest(size_t most = kSizeLimit - kAlignment) const {
     Block* found = nullptr;
-    for (unsigned bin = first_from(0); bin < kBins; bin = first_from(bin + 1)) {
+    const unsigned end = std::min(bin_of(most) + 1, kBins);
+    for (unsigned bin = first_from(0); bin < end; bin = first_from(bin + 1)) {
       Block* last = bins_[bin].back();
       if (found == nullptr || last->stamp < found->stamp) found = last;
     }

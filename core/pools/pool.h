@@ -82,15 +82,18 @@ class Pool : public BlockOwner {
     return nullptr;
   }
 
-  // Whether its small idle blocks should go before create(). A Goal asks for those with the stamp
-  // kInTheWay.
+  // Whether idle blocks should go before create(). A Goal asks for the small ones that spoil the
+  // driver's packing with the stamp kInTheWay, and for one that a full cache can spare with
+  // kToSpare.
   enum class Clearing {
     kNone,
+    kOne,     // One to spare, if the context is idle, and then ask again.
     kIfIdle,  // A slice of them, if the context is idle.
     kSlice,   // A slice, even if it is busy.
     kMore,    // The same, and then ask again.
   };
   static constexpr Stamp kInTheWay = kEndOfTime - 1;
+  static constexpr Stamp kToSpare = kEndOfTime - 2;
   virtual Clearing clearing_for(const Request& /*request*/) { return Clearing::kNone; }
 
   // As reuse(), with more memory from the driver. It counts the miss. The caller enters the block

@@ -154,9 +154,15 @@ void Reclaimer::clear_way(Pool& pool, const Request& request) {
   using Clearing = Pool::Clearing;
   for (Clearing clearing{}; (clearing = pool.clearing_for(request)) != Clearing::kNone;) {
     const size_t before = pool.idle_bytes();
-    empty(pool, clearing == Clearing::kIfIdle ? Effort::kIfIdle : Effort::kPastWork,
-          Pool::kInTheWay, now() + kSlice);
-    if (clearing != Clearing::kMore || pool.idle_bytes() >= before) return;
+    if (clearing == Clearing::kOne) {
+      const size_t less = excess(pool.account.held, 1);
+      reclaim_from(pool, {Goal::Amount::kDownTo, Pool::kToSpare, nullptr, less}, Effort::kIfIdle);
+    } else {
+      empty(pool, clearing == Clearing::kIfIdle ? Effort::kIfIdle : Effort::kPastWork,
+            Pool::kInTheWay, now() + kSlice);
+    }
+    const bool asks_again = clearing == Clearing::kOne || clearing == Clearing::kMore;
+    if (!asks_again || pool.idle_bytes() >= before) return;
   }
 }
 

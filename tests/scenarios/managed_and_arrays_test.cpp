@@ -116,6 +116,34 @@ TEST(Managed, QueryOfFreeMemoryDoesNotPayForEveryEarlierFree) {
   });
 }
 
+TEST(Managed, MissInAFullCacheGivesBackOneSmallBlock) {
+  NEEDS_SIMULATOR();
+  scenario({"GPUMEM_IDLE_RELEASE=off"}, [] {
+    for (int round = 0; round < 3; ++round) OK(cu.MemFree(managed_block(128 * kMiB)));
+    std::vector<CUdeviceptr> blocks(300);
+    for (CUdeviceptr& block : blocks) block = managed_block(4 * kKiB);
+    for (const CUdeviceptr block : blocks) OK(cu.MemFree(block));
+    const uint64_t frees = sim->calls("cuMemFree_v2");
+    managed_block(100 * kKiB);
+    REQUIRE_EQ(sim->calls("cuMemFree_v2") - frees, 1);
+    const uint64_t misses = sim->calls("cuMemAllocManaged");
+    managed_block(128 * kMiB);
+    REQUIRE_EQ(sim->calls("cuMemAllocManaged"), misses);
+  });
+}
+
+TEST(Arrays, MissInAFullCacheGivesBackOnlyWhatItNeeds) {
+  NEEDS_SIMULATOR();
+  scenario({"GPUMEM_IDLE_RELEASE=off"}, [] {
+    std::vector<CUarray> arrays(40);
+    for (CUarray& array : arrays) array = new_array(4096, 64);
+    for (CUarray array : arrays) OK(cu.ArrayDestroy(array));
+    const uint64_t frees = sim->calls("cuArrayDestroy");
+    new_array(32, 64);
+    REQUIRE_EQ(sim->calls("cuArrayDestroy") - frees, 1);
+  });
+}
+
 TEST(Arrays, IdleOnesHoldAtMost64MiBHoweverOftenTheyAreReused) {
   for (const size_t side : {128, 4096, 8192}) {
     const Outcome outcome = scenario({}, [&] {

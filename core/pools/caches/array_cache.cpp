@@ -17,7 +17,7 @@ Block* ArrayCache::reuse(const Request& request) {
 Pool::Clearing ArrayCache::clearing_for(const Request& request) {
   const size_t cost = cost_of(request.bytes);
   const bool crowded = cost <= Memory::kUnearned && cost_ + cost > Memory::kUnearned;
-  return crowded ? Clearing::kIfIdle : Clearing::kNone;
+  return crowded ? Clearing::kOne : Clearing::kNone;
 }
 
 bool ArrayCache::would_keep(const Block& block) const {

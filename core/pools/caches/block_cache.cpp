@@ -44,7 +44,7 @@ Block* BlockCache::reuse(const Request& request) {
 }
 
 Pool::Clearing BlockCache::clearing_for(const Request& request) {
-  if (is_full()) return Clearing::kIfIdle;
+  if (is_full()) return Clearing::kOne;
   if (request.bytes > kLargestPacked || !account.bounds.like_plain) return Clearing::kNone;
   const Lock lock(lock_);
   return packing_.clearing_for_miss();
@@ -148,7 +148,7 @@ void BlockCache::uncount(const Block& block) {
   Pool::uncount(block);
   const Lock lock(lock_);
   count<-1, 0>(block);
-  // A full cache could not keep the block's successor either, so that need not be earned.
+  // A full cache could not keep the next block of this size either, so that need not be earned.
   if (!account.bounds.like_plain || (is_full() && block.size <= kLargestPacked)) return;
   ghosts_.add(footprint_of(block.requested),
               block.state == Block::State::kIdle ? block.stamp.get() : fence_clock.read());
@@ -257,7 +257,8 @@ Block* BlockCache::take(Block* block) {
 
 // Each release costs the same, so of the small blocks that are in the way the largest go first.
 Block* BlockCache::first_to_go(Stamp freed_by) const {
-  if (freed_by == kInTheWay && !is_full()) {
+  if (freed_by == kToSpare) return bins_.oldest(kLargestPacked);
+  if (freed_by == kInTheWay) {
     return packing_.is_clear(!traits.kind.host_can_read) ? nullptr
                                                          : bins_.largest_up_to(kLargestPacked);
   }

@@ -46,7 +46,7 @@ class BlockCache : public Pool {
   }
   void uncount(const Block& block) override;
 
-  // A full cache gives back its oldest block at each miss, to make room for sizes now in use.
+  // A full cache gives back its oldest small block at each miss, to make room for sizes now in use.
   bool is_full() const { return idle_blocks_ >= most_idle_blocks_; }
 
   // For a forked child, which has one thread. It visits none if another was changing them.
