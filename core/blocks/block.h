@@ -39,7 +39,7 @@ struct alignas(64) Block {
   // What the program has done to a live block. They change under the table's lock.
   struct Marks {
     bool changed : 1 = false;       // In a way that the driver keeps, such as an export or advice.
-    bool syncs_memops : 1 = false;  // It has CU_POINTER_ATTRIBUTE_SYNC_MEMOPS.
+    bool syncs_memops : 1 = false;  // An async block's SYNC_MEMOPS, which the driver cannot hold.
   };
 
   Relaxed<Address> address;

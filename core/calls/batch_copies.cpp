@@ -15,6 +15,20 @@ CUdeviceptr pointer_of(const CUmemcpy3DOperand& end) {
   return end.type == CU_MEMCPY_OPERAND_TYPE_POINTER ? end.op.ptr.ptr : 0;
 }
 
+// At least all the addresses that the copy touches at this end.
+Span reach_of(const Copy& copy, const CUmemcpy3DOperand& end) {
+  constexpr size_t kLargestElement = 16;
+  constexpr size_t kAllAddresses = size_t{1} << 57;
+  const CUdeviceptr start = pointer_of(end);
+  if (start == 0) return {};
+  size_t bytes = pointer_of(copy.src) == 0 || pointer_of(copy.dst) == 0 ? kLargestElement : 1;
+  for (const size_t factor :
+       {std::max(end.op.ptr.rowLength, copy.extent.width),
+        std::max(end.op.ptr.layerHeight, copy.extent.height), copy.extent.depth})
+    bytes = factor > kAllAddresses / std::max<size_t>(bytes, 1) ? kAllAddresses : bytes * factor;
+  return {start, start + bytes};
+}
+
 bool is_well_formed(const Copy& copy) {
   const auto is_named = [](const CUmemcpy3DOperand& end) {
     return pointer_of(end) != 0 || end.type == CU_MEMCPY_OPERAND_TYPE_ARRAY;
@@ -103,8 +117,8 @@ CUresult BatchCopyCalls::copy_boxes(Forward forward, OneCopy with_array,
                                     std::span<const Copy> copies, CUstream stream, size_t* failed) {
   ordering.skipped_waits.complete();
   const auto may_have_spilled = [&](const Copy& copy) {
-    return spilled.may_be_on_host(pointer_of(copy.src)) ||
-           spilled.may_be_on_host(pointer_of(copy.dst));
+    return spilled.is_partly_on_host(reach_of(copy, copy.src)) ||
+           spilled.is_partly_on_host(reach_of(copy, copy.dst));
   };
   if (!spill.is_on() || std::none_of(copies.begin(), copies.end(), may_have_spilled) ||
       registry.current_context() == nullptr ||

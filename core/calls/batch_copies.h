@@ -8,7 +8,7 @@
 namespace gpumem {
 
 // The driver seems to take both ends of such a copy for the host's, and to make it on the CPU,
-// which cannot reach the spilled block. So a batch that may touch one is made copy by copy, with
+// which cannot reach the spilled block. So a batch that touches one is made copy by copy, with
 // the ordinary calls. A faulty batch goes to the driver, for its answer. `failed`, if not null,
 // gets the index of a copy that fails.
 struct BatchCopyCalls : Parts {

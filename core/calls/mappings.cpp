@@ -130,6 +130,14 @@ bool MappingCalls::is_mapped_beside_spilled(CUdeviceptr address) {
   return memory && memory->device_has_spilled();
 }
 
+bool MappingCalls::has_spilled_within(Span span) {
+  for (Mapping each; span.start < span.end && (each = find_at(span.start)).memory;
+       span.start = each.span.end) {
+    if (each.memory->split) return true;
+  }
+  return false;
+}
+
 void MappingCalls::correct_if_spilled(unsigned count, const CUpointer_attribute* attributes,
                                       void* const* values, CUdeviceptr address) {
   const std::optional<Spilled> memory = spilled_at(address);

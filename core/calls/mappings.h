@@ -42,6 +42,7 @@ class MappingCalls : Parts {
   };
   std::optional<Spilled> spilled_at(CUdeviceptr address);
   bool is_mapped_beside_spilled(CUdeviceptr address);
+  bool has_spilled_within(Span span);
   void correct_if_spilled(unsigned count, const CUpointer_attribute* attributes,
                           void* const* values, CUdeviceptr address);
 

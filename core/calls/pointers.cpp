@@ -44,7 +44,7 @@ Description describe(Registry& registry, Address address, Use use = Use::kQuery)
              kFirstBufferId + block.id};
     Block::Marks marks = block.marks;
     if (use == Use::kSetSyncMemops || use == Use::kClearSyncMemops)
-      marks.syncs_memops = use == Use::kSetSyncMemops;
+      marks.syncs_memops = use == Use::kSetSyncMemops && found.pool->is_stream_heap();
     // Only managed memory begins with SYNC_MEMOPS set.
     if (use != Use::kQuery && (use != Use::kClearSyncMemops || found.is(kManagedMemory)))
       marks.changed = true;
@@ -140,8 +140,7 @@ CUresult PointerCalls::get_attributes(Query query, unsigned count,
   const CUpointer_attribute* end = attributes + count;
   const bool rdma = std::find(attributes, end, CU_POINTER_ATTRIBUTE_P2P_TOKENS) != end;
   if (rdma) begin_export();
-  // Asking for the tokens also sets SYNC_MEMOPS.
-  const Description block = describe(registry, address, rdma ? Use::kSetSyncMemops : Use::kQuery);
+  const Description block = describe(registry, address, rdma ? Use::kChange : Use::kQuery);
   if (rdma && refuses_rdma(registry, block)) return CUDA_ERROR_NOT_SUPPORTED;
   GPUMEM_TRY(query(block.state == State::kFreed ? unknown_address() : address));
   for (unsigned i = 0; i < count && block.state != State::kDrivers; ++i) {
@@ -171,10 +170,7 @@ CUresult PointerCalls::set_attribute(Forward forward, const void* value,
 
 CUresult PointerCalls::finish_blocking_call(CUstream stream,
                                             std::initializer_list<CUdeviceptr> addresses) {
-  const auto syncs = [&](CUdeviceptr address) {
-    const Description block = describe(registry, address);
-    return block.syncs_memops && block.pool->is_stream_heap();
-  };
+  const auto syncs = [&](CUdeviceptr address) { return describe(registry, address).syncs_memops; };
   if (!has_set_sync_memops || std::none_of(addresses.begin(), addresses.end(), syncs) ||
       registry.current_context() == nullptr || is_capturing(stream))
     return CUDA_SUCCESS;

@@ -4,6 +4,12 @@
 
 namespace gpumem {
 
+bool SpilledCalls::is_partly_on_host(Span span) const {
+  if (!may_be_on_host(span.start)) return false;
+  Arena* arena = registry.arena_holding(span.start);
+  return arena != nullptr ? arena->is_on_host(span) : mappings.has_spilled_within(span);
+}
+
 bool SpilledCalls::may_be_on_host(CUdeviceptr address) const {
   const Arena* arena = registry.arena_holding(address);
   return arena != nullptr ? arena->bytes_on_host() > 0 : mappings.is_mapped_beside_spilled(address);

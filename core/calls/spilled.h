@@ -22,11 +22,12 @@ struct SpilledCalls : Parts {
   // The driver refuses to turn a graph's copy from one kind of memory to the other.
   CUresult change_graphs_copy(Forward forward);
 
-  bool may_be_on_host(CUdeviceptr address) const;
+  bool is_partly_on_host(Span span) const;
 
   MappingCalls& mappings;
 
  private:
+  bool may_be_on_host(CUdeviceptr address) const;
   bool stands_for_card(CUdeviceptr address) const;
 };
 
