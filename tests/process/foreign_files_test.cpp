@@ -24,9 +24,25 @@ TEST(ForeignFiles, RmmRowsAreFoundAmongOtherLinesWithOldTimesAndPrefixes) {
   }
 }
 
+TEST(ForeignFiles, RmmRowsAndHeaderMayFollowTextWithCommasQuotesOrColours) {
+  const std::string header = "Thread,Time,Action,Pointer,Size,Stream\n";
+  for (const std::string prefix : {" 10%|## | 1/10 [00:01<00:09,  1.0it/s]", "step 3, loss 0.25 ",
+                                   "[1,0]<stdout>:", "a 3.5\" disk, ", "\x1B[A\x1B[32m"}) {
+    for (const std::string& start : {std::string(), header, prefix + header}) {
+      const Outcome outcome = report_on_log(
+          start + prefix +
+          "7,09:00:00.0,allocate,0x100,1024,0\x1B[0m\n7,09:00:01.0,allocate,0x900,2048,0\n" +
+          prefix + "7,09:00:02.0,free,0x100,1024,0\n7,09:00:03.0,free,0x900,2048,0\n");
+      EXPECT_HAS(outcome.output, "2 allocations; peak 3.00 KiB live") << start << prefix;
+      EXPECT_HAS(outcome.output, "nothing live") << start << prefix;
+      EXPECT_EQ(outcome.errors, "") << start << prefix;
+    }
+  }
+}
+
 TEST(ForeignFiles, DamagedRmmRowIsStillNamed) {
   for (const char* row : {"7,09:00:01.0,allocat,0x900,2048,0", "7,09:00:01.0,allocate,0x900,2O48,0",
-                          "7,09:00:01.0"}) {
+                          "7,09:00:01.0", "loss 1, 7,09:00:01.0,allocat,0x900,2048,0"}) {
     const Outcome outcome =
         report_on_log(std::string("7,09:00:00.0,allocate,0x100,1024,0\nother\n") + row + "\nend\n");
     EXPECT_EQ(outcome.status, 1) << row;

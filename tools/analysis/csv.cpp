@@ -1,5 +1,7 @@
 #include "tools/analysis/csv.h"
 
+#include <algorithm>
+#include <regex>
 #include <utility>
 
 #include "tools/analysis/source.h"
@@ -22,6 +24,15 @@ std::string_view trimmed(std::string_view field) {
 }  // namespace
 
 bool CsvReader::next_line() {
+  const bool has_line = read_line();
+  if (line_.find('\x1B') != std::string::npos) {
+    static const std::regex terminal_code("\x1B\\[[0-9;?]{0,32}[A-Za-z]");
+    line_ = std::regex_replace(line_, terminal_code, "");
+  }
+  return has_line;
+}
+
+bool CsvReader::read_line() {
   line_.clear();
   ++line_number_;
   for (int c = input_.sbumpc(); c != EOF; c = input_.sbumpc()) {
@@ -39,8 +50,9 @@ const std::vector<std::string_view>& CsvReader::split(char delimiter) {
   fields_.clear();
   size_t start = 0;
   bool quoted = false;
+  const bool quotes_pair_up = std::ranges::count(line_, '"') % 2 == 0;
   for (size_t at = 0; at <= line_.size(); ++at) {
-    quoted ^= line_[at] == '"';
+    quoted ^= quotes_pair_up && line_[at] == '"';
     if (at < line_.size() && (quoted || line_[at] != delimiter)) continue;
     fields_.push_back(trimmed(std::string_view(line_).substr(start, at - start)));
     start = at + 1;

@@ -8,7 +8,8 @@
 
 namespace gpumem {
 
-// Takes any line ending, and quoted or padded fields.
+// Takes any line ending, and quoted or padded fields. It drops a terminal's colour and cursor
+// codes.
 class CsvReader {
  public:
   explicit CsvReader(std::istream& input) : input_(*input.rdbuf()) {}
@@ -22,6 +23,8 @@ class CsvReader {
   bool line_was_ended() const { return ended_; }
 
  private:
+  bool read_line();
+
   std::streambuf& input_;
   bool after_return_ = false;
   bool ended_ = false;

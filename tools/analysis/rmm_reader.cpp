@@ -112,7 +112,8 @@ class RmmReader : public Source {
       for (const char delimiter : {',', ';', '\t', '|'}) {
         if (take_header(csv_.split(delimiter_ = delimiter))) return;
       }
-      has_line_ = likeness_to_row(csv_.split(delimiter_ = ',')) == 4;
+      delimiter_ = ',';
+      has_line_ = likeness_to_row(split_row()) == 4;
       if (has_line_) return;
     }
     throw ReadError(
@@ -122,7 +123,7 @@ class RmmReader : public Source {
 
   bool read_next(Event& event) override {
     while (std::exchange(has_line_, false) || csv_.next_line()) {
-      const std::vector<Text>& row = csv_.split(delimiter_);
+      const std::vector<Text>& row = split_row();
       if (std::all_of(row.begin(), row.end(), [](Text field) { return field.empty(); })) continue;
       if (!kind_of(cell(row, kAction)) && take_header(row)) continue;  // Logs that were joined.
       // What is left of a row that was cut may be only its thread.
@@ -148,8 +149,26 @@ class RmmReader : public Source {
   }
 
  private:
+  // What comes before a row on its line may have delimiters too, and so may have come before the
+  // header. Sets `shift_` to where the fields look most like a row's.
+  const std::vector<Text>& split_row() {
+    const std::vector<Text>& row = csv_.split(delimiter_);
+    shift_ = 0;
+    if (kind_of(cell(row, kAction))) return row;
+    ptrdiff_t best = 0;
+    int most = 2;
+    const auto first = static_cast<ptrdiff_t>(std::ranges::min(columns_));
+    for (shift_ = -first; shift_ < std::ssize(row); ++shift_) {
+      if (const int likeness = likeness_to_row(row); likeness > most)
+        most = likeness, best = shift_;
+    }
+    shift_ = best;
+    return row;
+  }
+
+  size_t index_of(Column column) const { return columns_[column] + shift_; }
   Text cell(const std::vector<Text>& row, Column column) const {
-    return columns_[column] < row.size() ? row[columns_[column]] : "";
+    return index_of(column) < row.size() ? row[index_of(column)] : "";
   }
 
   // How many of four fields are as a row's are. A job's other output has one at most.
@@ -176,10 +195,10 @@ class RmmReader : public Source {
 
   template <typename Parse>
   auto field(const std::vector<Text>& row, Column column, Parse parse) const {
-    if (columns_[column] >= row.size()) {
+    if (index_of(column) >= row.size()) {
       throw ReadError(fmt::format("line {} has no {}", csv_.line_number(), kColumnNames[column]));
     }
-    const Text text = row[columns_[column]];
+    const Text text = cell(row, column);
     if (const auto value = parse(text)) return *value;
     const bool rounded = text.find("E+") != Text::npos || text.find("e+") != Text::npos;
     throw ReadError(
@@ -229,6 +248,7 @@ class RmmReader : public Source {
   char delimiter_ = ',';
   std::array<size_t, kColumnNames.size()> columns_{kThread,  kTime, kAction,
                                                    kPointer, kSize, kStream};
+  ptrdiff_t shift_ = 0;    // From those, on this line.
   bool has_line_ = false;  // The first row has been read, in search of a header.
   uint64_t passed_over_ = 0;
   std::optional<int64_t> clock_;
