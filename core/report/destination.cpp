@@ -5,12 +5,15 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <filesystem>
 #include <memory>
 
 #include "core/base/system_calls.h"
+#include "core/base/text.h"
 #include "core/os/identity.h"
 #include "core/os/output.h"
 #include "core/os/run_link.h"
@@ -52,12 +55,31 @@ std::string behind_links(const std::string& path) {
   return !error && std::filesystem::is_symlink(path, error) ? target : path;
 }
 
-// Moves an earlier run's file aside, and returns its mode, which the next is to have too.
+std::string first_bytes(const std::string& path) {
+  const OwnSystemCalls own;
+  std::string start(16, '\0');
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  start.resize(std::max<ssize_t>(read(file.get(), start.data(), start.size()), 0));
+  return start;
+}
+
+bool begins_like_an_output(std::string_view start) {
+  return std::ranges::any_of(std::array{"GPUMEMTR", "gpumem: ", "{\"format_v", "{\n  \"format_v",
+                                        "{\"traceEvents", "<!DOCTYPE", "Thread,"},
+                             [&](const char* mark) { return start.starts_with(mark); });
+}
+
+// Moves an earlier run's file aside, and returns its mode, which the next is to have too. Any other
+// file gets a name that the next run does not replace.
 std::optional<mode_t> keep_previous(const std::string& path) {
   const std::optional<mode_t> mode = mode_of(path);
   struct stat status {};
-  if (mode && stat(path.c_str(), &status) == 0 && status.st_size > 0)
+  if (!mode || stat(path.c_str(), &status) != 0 || status.st_size == 0) return mode;
+  const std::string original = path + ".orig";
+  if (begins_like_an_output(first_bytes(path)) || mode_of(original))
     rename(path.c_str(), (path + ".prev").c_str());
+  else if (rename(path.c_str(), original.c_str()) == 0)
+    warn(printable(path) + " was no report or trace, so it is kept as " + printable(original));
   return mode;
 }
 
@@ -140,16 +162,12 @@ void retire_if_older(const std::string& path, Duration start) {
 std::optional<std::string> danger_in_writing(const std::string& path) {
   const OwnSystemCalls own;
   struct stat status {};
-  const bool is_script = path.ends_with(".py") || path.ends_with(".sh");
-  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) ||
-      ((status.st_mode & 0111) == 0 && !is_script) || status.st_size == 0)
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0)
     return std::nullopt;
-  std::string start(16, '\0');
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (read(file.get(), start.data(), start.size()) < 0) start.clear();
-  for (const char* mark : {"GPUMEMTR", "gpumem: ", "{\"", "{\n  \"", "<!DOCTYPE", "Thread,"}) {
-    if (start.starts_with(mark)) return std::nullopt;
-  }
+  const std::string start = first_bytes(path);
+  const bool is_script = path.ends_with(".py") || path.ends_with(".sh") || start.starts_with("#!");
+  if (((status.st_mode & 0111) == 0 && !is_script) || begins_like_an_output(start))
+    return std::nullopt;
   return path +
          " is an executable file or a script, and no output may replace one. Name another file.";
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <map>
 
 #include "core/base/text.h"
@@ -94,8 +95,23 @@ void find_contradictions(ParsedSettings& parsed, const Given& given) {
   }
   check(s.report.kind == ReportTarget::Kind::kOff && s.report_interval, "GPUMEM_REPORT",
         "GPUMEM_REPORT_INTERVAL", "there is no report to write");
-  check(!s.trace.empty() && s.trace == s.report.path, "GPUMEM_REPORT", "GPUMEM_TRACE",
-        "they need a file each");
+  using Path = std::filesystem::path;
+  check(!s.trace.empty() &&
+            Path(s.trace).lexically_normal() == Path(s.report.path).lexically_normal(),
+        "GPUMEM_REPORT", "GPUMEM_TRACE", "they need a file each");
+}
+
+void find_doubts(ParsedSettings& parsed, const Given& given) {
+  const Settings& s = parsed.settings;
+  const std::string name = given.contains("GPUMEM_REPORT_FORMAT") ? "" : lower_case(s.report.path);
+  if (name.ends_with(".html") || name.ends_with(".htm"))
+    parsed.warnings.push_back(printable(s.report.path) +
+                              " gets text, unless `gpumem run` starts the program.");
+  if (name.ends_with(".perfetto.json") || name.ends_with(".perfetto") || name.ends_with(".csv")) {
+    parsed.warnings.push_back(printable(s.report.path) +
+                              " gets the report, which has no events. For that format, set "
+                              "GPUMEM_TRACE and convert the trace with `gpumem report`.");
+  }
   if (s.trace_roll && s.trace.empty())
     parsed.warnings.emplace_back("GPUMEM_TRACE_ROLL=1 does nothing without GPUMEM_TRACE.");
 }
@@ -129,6 +145,7 @@ ParsedSettings parse_settings(const char* const* environment) {
   }
   let_defaults_give_way(parsed.settings, given);
   find_contradictions(parsed, given);
+  find_doubts(parsed, given);
   return parsed;
 }
 

@@ -98,7 +98,7 @@ bool parse_report(Text text, Settings& settings) {
     settings.report = {ReportTarget::Kind::kOff, ""};
   } else if (parse_switch(text) == true || lower_case(text) == "stderr") {
     settings.report = {ReportTarget::Kind::kStderr, ""};
-  } else if (lower_case(text) == "stdout") {
+  } else if (lower_case(text) == "stdout" || text == "-") {
     settings.report = {ReportTarget::Kind::kStdout, ""};
   } else {
     settings.report = {ReportTarget::Kind::kFile, std::string(text)};
@@ -143,7 +143,8 @@ constexpr std::array kOptions{
            [](const Settings& settings) { return show_or(settings.idle_release, "off"); }},
     choice_option<&Settings::fill, kFills>("GPUMEM_FILL", "off, zero or poison",
                                            "Set every byte of a new block to 0 or 0xFF."),
-    Option{"GPUMEM_REPORT", "stderr, stdout, off or a path", "Where the report goes at exit.",
+    Option{"GPUMEM_REPORT", "stderr, stdout, off or a path",
+           "Where the report goes at exit. With gpumem run, a .html path gets the page.",
            parse_report, show_report},
     choice_option<&Settings::report_format, kFormats>(
         "GPUMEM_REPORT_FORMAT", "text or json", "The report's format. A .json path implies json."),

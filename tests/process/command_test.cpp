@@ -115,7 +115,7 @@ TEST(Compare, OutputThatVariesNeedsACheck) {
 }
 
 TEST(Compare, StopsEarlyWhenThereIsNothingToCompare) {
-  EXPECT_TRUE(has(gpumem("compare -- true").errors, "gpumem saw no use of CUDA"));
+  EXPECT_TRUE(has(gpumem("compare -- true").errors, "gpumem: saw no use of CUDA"));
   EXPECT_TRUE(has(compare("--check false", "true").errors, "the check fails without gpumem too"));
   EXPECT_EQ(compare("--timeout soon", "true").status, 2);
   EXPECT_EQ(gpumem("compare -- /no/such/program").status, 127);

@@ -68,7 +68,7 @@ TEST(Trace, ThreadsGoOnWhileTheDiskIsStuckAndNoAddressIsLiveTwice) {
 
 TEST(Trace, PerfettoHasEveryCall) {
   const Outcome outcome = run_as_user(
-      R"py(gpumem run --backtrace --trace t -- planted; gpumem report t t -f perfetto | python3 -c '
+      R"py(for t in a b; do gpumem run --backtrace --trace $t -- planted; done; gpumem report a b -f perfetto | python3 -c '
 import json, sys
 events = json.load(sys.stdin)["traceEvents"]
 print(sum(e["name"] == "cudaMallocAsync" for e in events), max(e["args"].get("live", 0) for e in events) >> 20)')py");

@@ -35,6 +35,80 @@ TEST(Traps, ForgottenNameCostsNoFile) {
   }
 }
 
+TEST(Traps, RecordingOrReportThatAnOutputNamesIsKept) {
+  for (const char* words : {"r.trace r.json", "r.json r.trace", "log r.json"}) {
+    EXPECT_EQ(run_as_user(std::string("gpumem run --trace r.trace --report r.json linked; gpumem "
+                                      "report r.trace -f rmm -o log; set -- ") +
+                          words + "; cp $1 was; gpumem report -o $@; cmp was $1.prev")
+                  .status,
+              0)
+        << words;
+  }
+}
+
+TEST(Traps, UsersOwnFileSurvivesAnyNumberOfRuns) {
+  for (const std::string text : {"1 2 3", R"({"rate": 1})"}) {
+    const Outcome outcome = run_as_user(
+        "echo '" + text +
+        "' >in; for n in 1 2 3; do gpumem run --trace in linked; sleep 0.05; done; cat in.orig");
+    EXPECT_EQ(outcome.output, text + "\n");
+    EXPECT_HAS(outcome.errors, "in was no report or trace, so it is kept as");
+  }
+  EXPECT_EQ(run_as_user("echo '#!/bin/sh' >job; gpumem run --trace job linked; gpumem report "
+                        "$SOURCE/tests/samples/v1.json -o job; ls; cat job")
+                .output,
+            "job\n#!/bin/sh\n");
+}
+
+TEST(Traps, ProcessCountsOnceHoweverOftenItIsGiven) {
+  for (const char* files : {"t t", "r.json copy.json", "t sum.json r.json", "l.csv ./l.csv"}) {
+    const Outcome outcome = run_as_user(
+        std::string("gpumem run --trace t --report r.json linked; cp r.json copy.json; for o in "
+                    "sum.json l.csv; do gpumem report t -o $o; done; gpumem report ") +
+        files);
+    EXPECT_HAS(outcome.output, " 200 allocations") << files;
+  }
+}
+
+TEST(Traps, CommandsAgreeOnWhatAnOutputsNameMeans) {
+  const std::string sample = "$SOURCE/tests/samples/v1.json";
+  for (const std::string& command :
+       {"gpumem report -o stdout " + sample, "gpumem report - <" + sample,
+        std::string("gpumem run --report - linked")}) {
+    const std::string output = run_as_user(command + "; echo \"[$(ls)]\"").output;
+    EXPECT_TRUE(output.starts_with("gpumem: ") && output.ends_with("\n[]\n")) << command;
+  }
+  const Outcome page = run_as_user("gpumem run --report r.htm linked; head -c 9 r.htm");
+  EXPECT_EQ(page.output + page.errors, "<!DOCTYPE");
+  EXPECT_HAS(run_as_user("GPUMEM_REPORT=r.html LD_PRELOAD=$BUILD/libgpumem.so linked").errors,
+             "r.html gets text");
+  EXPECT_HAS(run_as_user("gpumem run --report r.perfetto.json linked").errors, "has no events");
+  EXPECT_EQ(run_as_user("gpumem run --report r --trace ./r linked").status, 78);
+}
+
+TEST(Traps, ReplayTakesItsFileAfterASwitchAndJudgesByTheLimit) {
+  const std::string record = "gpumem run --trace t service return; gpumem replay ";
+  EXPECT_HAS(run_as_user(record + "--use-vmm t").output, "GPUMEM_USE_VMM=1");
+  EXPECT_HAS(run_as_user(record + "t --limit 30M").output, "It does not fit");
+}
+
+TEST(Traps, CompareLabelsEachRowWithAllThatItRunsWith) {
+  const Outcome outcome = run_as_user(
+      "gpumem compare --runs 1 --backtrace --use-vmm --free event --try event,deferred --report c "
+      "linked");
+  EXPECT_HAS(first_row_after("plain CUDA", outcome.output),
+             "GPUMEM_BACKTRACE=1 GPUMEM_FREE=event GPUMEM_USE_VMM=1 ");
+  EXPECT_HAS(outcome.output, "GPUMEM_BACKTRACE=1 GPUMEM_USE_VMM=1 GPUMEM_FREE=deferred");
+  EXPECT_HAS(outcome.errors, "each of 3 ways");
+  EXPECT_HAS(outcome.errors, "compare saves no report");
+}
+
+TEST(Traps, MissingProgramIsExplained) {
+  EXPECT_HAS(run_as_user("gpumem run --trace linked").errors, "--trace took linked as its value");
+  EXPECT_HAS(run_as_user("cp /bin/true app; gpumem run app").errors, "write ./app");
+  EXPECT_HAS(run_as_user("echo pass >a.py; gpumem run a.py").errors, "Try: python a.py");
+}
+
 TEST(Traps, FilesBehindLinksAreKeptToo) {
   EXPECT_EQ(run_as_user(
                 "mkdir s; gpumem run --report s/r --trace s/t linked; ln -s s/r s/t .; sleep 0.1; "
@@ -85,7 +159,7 @@ TEST(Traps, OutputsNameChoosesItsPlaceAndFormatAndItsModeStays) {
       "traceEvents");
   EXPECT_EQ(run_as_user("umask 077; echo old | tee r t o >/dev/null; umask 022; gpumem run "
                         "--report r --trace t -- linked; "
-                        "gpumem report t -o o; stat -c %a r t o r.prev | xargs")
+                        "gpumem report t -o o; stat -c %a r t o r.orig | xargs")
                 .output,
             "600 600 600 600\n");
 }

@@ -105,6 +105,31 @@ std::optional<std::string> unfinished(const std::vector<Report>& reports) {
   return "Not every process had exited: " + first_few(names, names.size()) + ".";
 }
 
+// Of one process's reports, and of its recordings, the one that goes on longest stays.
+void drop_copies(std::vector<Report>& reports) {
+  std::vector<Report> kept;
+  std::multimap<int, size_t> by_pid;
+  for (Report& each : reports) {
+    const auto [first, last] = by_pid.equal_range(each.pid);
+    const auto same = std::find_if(first, last, [&](const auto& entry) {
+      const Report& other = kept[entry.second];
+      // Without their starts, two runs in containers could look like one.
+      const bool have_starts = each.began_unix_seconds != 0 && other.began_unix_seconds != 0;
+      return each.backend == other.backend && each.is_of_same_process(other) &&
+             (have_starts || each.seconds == other.seconds);
+    });
+    if (same == last) {
+      by_pid.emplace(each.pid, kept.size());
+      kept.push_back(std::move(each));
+    } else if (Report& other = kept[same->second];
+               std::pair(each.seconds, each.histories.size()) >
+               std::pair(other.seconds, other.histories.size())) {
+      other = std::move(each);
+    }
+  }
+  reports = std::move(kept);
+}
+
 }  // namespace
 
 std::vector<std::string> doubts_about(const std::vector<Report>& reports) {
@@ -116,6 +141,7 @@ std::vector<std::string> doubts_about(const std::vector<Report>& reports) {
 }
 
 void join_files_of_one_process(std::vector<Report>& reports) {
+  drop_copies(reports);
   std::multimap<int, Report> recordings;
   std::vector<Report> joined;
   for (Report& each : reports) {

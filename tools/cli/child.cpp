@@ -79,7 +79,14 @@ Ending run_child(const Child& child) {
 }
 
 void fail_to_run(const std::string& program, int error) {
-  throw Failure("cannot run " + program + ": " + std::strerror(error), error == ENOENT ? 127 : 126);
+  const bool is_here = access(program.c_str(), F_OK) == 0;
+  std::string hint;
+  if (is_here && program.ends_with(".py") && access(program.c_str(), X_OK) != 0)
+    hint = ". Try: python " + program;
+  else if (is_here && error == ENOENT && program.find('/') == std::string::npos)
+    hint = ". For the one in this folder, write ./" + program;
+  throw Failure("cannot run " + program + ": " + std::strerror(error) + hint,
+                error == ENOENT ? 127 : 126);
 }
 
 std::vector<char*> pointers_to(const std::vector<std::string>& words) {

@@ -17,20 +17,21 @@ namespace {
 constexpr int kFirstFlag = 256;
 
 // In "--backtrace true" the word is the program, and in "--use-vmm maybe --" it is a bad value.
-bool is_value_of_switch(char* const* next, bool has_program) {
+bool is_value_of_switch(char* const* next, bool has_program, bool lacks_file) {
   if (*next == nullptr || **next == '-') return false;
   const bool is_program = has_program && find_program(*next);
   if (parse_switch(unwrap(*next))) return next[1] != nullptr || !is_program;
   return !is_program && (has_program ? next[1] != nullptr && next[1] == std::string("--")
-                                     : next[1] == nullptr && !find_program(*next));
+                                     : next[1] == nullptr && !lacks_file && !find_program(*next));
 }
 
-void check_operands(const Command& command, const Words& operands) {
+// `last_taken` says which flag took the last word as its value, if one did.
+void check_operands(const Command& command, const Words& operands, const std::string& last_taken) {
   const std::string usage = fmt::format("gpumem {} {}", command.name, command.operands);
   if (operands.empty() && command.operands == kProgramOperands)
-    throw Failure("no program given: " + usage, kUsageStatus);
+    throw Failure("no program given: " + usage + last_taken, kUsageStatus);
   if (operands.empty() && command.operands.starts_with("FILE"))
-    throw Failure("no file given: " + usage, kUsageStatus);
+    throw Failure("no file given: " + usage + last_taken, kUsageStatus);
   const bool takes_many =
       command.operands.find("...") != std::string::npos || command.operands.ends_with("[ARGS]");
   const size_t most = takes_many ? SIZE_MAX : command.operands.empty() ? 0 : 1;
@@ -91,6 +92,7 @@ int Command::parse_and_run(Words words) const {
   words.insert(words.begin(), name);
   const std::vector<char*> argv = pointers_to(words);
   Words found;
+  std::string last_taken;
   for (int code = 0, at = 1; (code = getopt_long(static_cast<int>(words.size()), argv.data(),
                                                  letters.c_str(), table.data(), nullptr)) != -1;
        at = optind) {
@@ -113,19 +115,22 @@ int Command::parse_and_run(Words words) const {
                                           [&](const option& each) { return each.val == code; }) -
                              table.begin()];
     if (flag.takes == Flag::Takes::kSwitch && optarg == nullptr &&
-        is_value_of_switch(&argv[optind], has_program))
+        is_value_of_switch(&argv[optind], has_program,
+                           found.empty() && operands.starts_with("FILE")))
       optarg = argv[optind++];
     if (optarg != nullptr && optarg == argv[at + 1] && words[at + 1].starts_with("--"))
       throw Failure(printable(typed) + " needs a value, and " + printable(optarg) + " is none",
                     kUsageStatus);
     flag.set(optarg != nullptr ? optarg : "");
+    if (optarg == argv[words.size() - 1])
+      last_taken = fmt::format("\n{} took {} as its value.", printable(typed), printable(optarg));
     // Before the operands, it would take those too.
     while (flag.takes == Flag::Takes::kValues && !found.empty() && argv[optind] != nullptr &&
            *argv[optind] != '-')
       flag.set(argv[optind++]);
   }
   found.insert(found.end(), words.begin() + optind, words.end());
-  check_operands(*this, found);
+  check_operands(*this, found, last_taken);
   return run(found);
 }
 

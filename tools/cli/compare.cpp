@@ -4,6 +4,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "core/base/text.h"
+#include "core/os/output.h"
 #include "core/settings/values.h"
 #include "tools/cli/child.h"
 #include "tools/cli/commands.h"
@@ -23,6 +25,7 @@ struct CompareOptions {
   std::string check;
   std::vector<std::string> free_modes;
   bool json = false;
+  bool names_report = false;
 };
 
 bool same_contents(const std::string& a, const std::string& b) {
@@ -54,7 +57,9 @@ class Comparer {
       }
     }
     const auto add = [&](const std::string& setting) {
-      candidates_.push_back({label_with(setting), setting});
+      const std::string label = label_with(setting);
+      if (std::ranges::count(candidates_, label, &Candidate::name) == 0)
+        candidates_.push_back({label, setting});
     };
     add("");
     if (!backend_is_given()) add("GPUMEM_USE_VMM=1");
@@ -102,9 +107,10 @@ class Comparer {
     const Ending ending = run("warm-up", child);
     if (ending.timed_out) throw Failure("the program does not end within the timeout");
     if (std::filesystem::is_empty(reports_)) {
-      throw Failure(fmt::format(
-          "gpumem saw no use of CUDA, so it cannot help. The program's status was {}{}.",
-          ending.status, last_line(child_.errors)));
+      throw Failure(
+          fmt::format("saw no use of CUDA, so it cannot help. The program's status was {}{}. "
+                      "`gpumem doctor {}` checks the machine and the program.",
+                      ending.status, last_line(child_.errors), printable(child_.command[0])));
     }
     const MemoryReport totals = reported();
     candidates_[0].peak_bytes = totals.peak_held_bytes;
@@ -235,8 +241,14 @@ Command compare_command() {
                            .choices = modes});
   command.add("json", "Answer in JSON", options->json);
   add_setting_flags(command);
+  std::ranges::find(command.flags, "report", &Flag::name)->set =
+      [options](const std::string& text) { options->names_report = parse_switch(text) != false; };
   command.run = [options](const Words& program) {
     checked_settings();
+    if (options->names_report)
+      warn(
+          "compare saves no report. `gpumem run` does, and `compare --json` prints the "
+          "comparison.");
     return Comparer(*options, program).compare();
   };
   return command;

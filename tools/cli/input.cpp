@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <set>
 
 #include "core/base/text.h"
 #include "core/base/time.h"
@@ -13,7 +14,8 @@
 
 namespace gpumem {
 
-Input::Input(std::string path) : path_(std::move(path)), file_(path_, std::ios::binary) {
+Input::Input(std::string path)
+    : path_(path == "-" ? "/dev/stdin" : std::move(path)), file_(path_, std::ios::binary) {
   if (!file_) throw Failure(fmt::format("cannot read {}: {}", path_, std::strerror(errno)));
   if (std::filesystem::is_directory(path_))
     throw Failure(path_ + " is a folder: name the files in it");
@@ -83,10 +85,20 @@ bool Input::read(FunctionRef<void(Source&)> consume) {
   return !source_->damaged;
 }
 
+std::vector<std::string> without_repeats(std::vector<std::string> paths) {
+  std::set<std::filesystem::path> seen;
+  std::erase_if(paths, [&](const std::string& path) {
+    std::error_code missing;
+    const std::filesystem::path file = std::filesystem::canonical(path, missing);
+    return !missing && !seen.insert(file).second;
+  });
+  return paths;
+}
+
 Processes read_processes(const std::vector<std::string>& paths,
                          const std::optional<Window>& window) {
   Processes found;
-  for (const std::string& path : paths) {
+  for (const std::string& path : without_repeats(paths)) {
     Input input(path);
     if (input.is_report() && !window) {
       found.reports.push_back(input.report());

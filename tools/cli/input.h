@@ -30,6 +30,9 @@ class Input {
   std::unique_ptr<Source> source_;
 };
 
+// Patterns that overlap name a file twice.
+std::vector<std::string> without_repeats(std::vector<std::string> paths);
+
 // A report for each process that the files are of. Its call sites are not yet resolved.
 struct Processes {
   std::vector<Report> reports;

@@ -30,7 +30,7 @@ int run_words(Words words) {
   if (words[0] == "--version" || words[0] == "version")
     return fmt::print("gpumem " GPUMEM_VERSION "\n"), 0;
   if (words[0] == "help" || words[0] == "--help" || words[0] == "-h") {
-    if (words.size() == 1) return fmt::print("{}", overview_of(commands)), 0;
+    if (words.size() == 1 || words[1] == "help") return fmt::print("{}", overview_of(commands)), 0;
     words = {words[1], "--help"};
   }
   Words names;

@@ -1,19 +1,50 @@
 #include "tools/cli/output_file.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cstring>
 #include <filesystem>
 
+#include "core/base/text.h"
 #include "core/os/output.h"
 #include "core/report/destination.h"
 #include "tools/cli/failure.h"
+#include "tools/cli/input.h"
 
 namespace gpumem {
+namespace {
+
+namespace fs = std::filesystem;
+
+// In "-o run.*", the shell has made the first input the output.
+void keep_if_an_input(const std::string& path) {
+  try {
+    if (Input(path).is_report() && format_implied_by(path) == "perfetto") return;
+  } catch (const Failure&) {
+    return;
+  }
+  fs::rename(path, path + ".prev");
+  warn(fmt::format("{0} looks like an input, so it is kept as {0}.prev", printable(path)));
+}
+
+}  // namespace
+
+std::string format_implied_by(const std::string& path) {
+  const std::string name = lower_case(path);
+  for (const auto& [ending, format] : {std::pair(".html", "html"),
+                                       {".htm", "html"},
+                                       {".perfetto.json", "perfetto"},
+                                       {".perfetto", "perfetto"},
+                                       {".json", "json"},
+                                       {".csv", "rmm"}}) {
+    if (name.ends_with(ending)) return format;
+  }
+  return "text";
+}
 
 void write_output(const std::string& path, FunctionRef<void(std::FILE*)> write) {
-  namespace fs = std::filesystem;
-  const bool to_stdout = path.empty() || path == "-";
+  const bool to_stdout = path.empty() || path == "-" || path == "stdout";
   if (const auto danger = to_stdout ? std::nullopt : danger_in_writing(path))
     throw Failure(*danger, kUsageStatus);
   const std::optional<mode_t> mode = mode_of(path);
@@ -30,6 +61,7 @@ void write_output(const std::string& path, FunctionRef<void(std::FILE*)> write) 
     write(out);
     if (std::ferror(out) != 0 || (to_stdout ? std::fflush(out) : std::fclose(out)) != 0)
       throw failure();
+    if (replaces && mode) keep_if_an_input(path);
     if (replaces) fs::rename(draft, path);
   } catch (...) {
     if (replaces) unlink(draft.c_str());

@@ -8,8 +8,12 @@
 
 namespace gpumem {
 
-// To stdout if the path is empty or "-". A file is replaced only once its new contents are
-// complete, and keeps its mode. Throws a Failure, also if the file is a program.
+// What the ending of a file's name asks for: "html", "perfetto", "json", "rmm" or else "text".
+std::string format_implied_by(const std::string& path);
+
+// To stdout if the path is empty, "-" or "stdout". A file is replaced only once its new contents
+// are complete, and keeps its mode. One that could be an input is kept as NAME.prev. Throws a
+// Failure, also if the file is a program.
 void write_output(const std::string& path, FunctionRef<void(std::FILE*)> write);
 void write_output(const std::string& path, const std::string& text);
 

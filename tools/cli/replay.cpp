@@ -33,6 +33,7 @@ struct Trial {
   std::map<std::string, std::string> variables;
   MemoryReport totals{};
   double seconds = 0;
+  bool ignores_limit = false;  // Then it says nothing about what fits.
 };
 
 // In a process of its own, with the library preloaded. Prints the seconds spent in the calls.
@@ -49,7 +50,7 @@ void play_here(const std::string& file) {
 
 // All the backends, unless the user chose one. The simulated driver's pool is not like the real
 // one.
-std::vector<Trial> trials_for(bool simulated) {
+std::vector<Trial> trials_for(bool simulated, bool has_limit) {
   std::vector<Trial> trials{{label_with(""), {}}};
   if (backend_is_given()) return trials;
   trials.push_back({label_with("GPUMEM_USE_VMM=1"), {{"GPUMEM_USE_VMM", "1"}}});
@@ -58,6 +59,7 @@ std::vector<Trial> trials_for(bool simulated) {
     trials.push_back({label_with("GPUMEM_USE_ASYNC=1"), {{"GPUMEM_USE_ASYNC", "1"}}});
   trials.push_back({"plain CUDA", without_settings()});
   trials.back().variables["GPUMEM_USE_POOL"] = "0";
+  trials.back().ignores_limit = has_limit;
   return trials;
 }
 
@@ -94,7 +96,8 @@ const Trial* best_of(const std::vector<Trial>& trials, bool simulated) {
   };
   const Trial* best = nullptr;
   for (const Trial& trial : trials) {
-    if (trial.totals.failures == 0 && (best == nullptr || cost(trial) < 0.9 * cost(*best)))
+    if (trial.totals.failures == 0 && !trial.ignores_limit &&
+        (best == nullptr || cost(trial) < 0.9 * cost(*best)))
       best = &trial;
   }
   return best;
@@ -131,8 +134,8 @@ void find_pools(const Report& recorded, Replayed& replayed) {
 
 void print_recorded(const Replayed& replayed) {
   MemoryReport totals = replayed.recorded;
-  fmt::print("Recorded: {} allocations, peak {} live.\n", readable_count(totals.allocations),
-             readable_bytes(totals.peak_live_bytes));
+  fmt::print("Recorded: {} allocation{}, peak {} live.\n", readable_count(totals.allocations),
+             totals.allocations == 1 ? "" : "s", readable_bytes(totals.peak_live_bytes));
   if (totals.failures_met() > 0)
     fmt::print("{} more ran out of memory. They are tried again.\n",
                readable_count(totals.failures_met()));
@@ -154,7 +157,7 @@ void print_table(const Replayed& replayed) {
   constexpr std::string_view kRow = "{:<{}} {:>12} {:>9} {:>11} {:>11} {:>9}  {}\n";
   fmt::print("\n");
   fmt::print(kRow, "", width, "allocations", "hit rate", "peak live", "peak held", "time", "fits");
-  for (const auto& [name, variables, totals, seconds] : replayed.trials) {
+  for (const auto& [name, variables, totals, seconds, ignores_limit] : replayed.trials) {
     fmt::print(kRow, name, width, readable_count(totals.allocations),
                fmt::format("{:.1f}%", std::floor(totals.hit_rate() * 1000) / 10),
                readable_bytes(totals.peak_live_bytes), readable_bytes(totals.peak_held_bytes),
@@ -162,6 +165,7 @@ void print_table(const Replayed& replayed) {
                totals.failures > 0
                    ? fmt::format("{}{} failed", replayed.fits(false).has_value() ? "no: " : "",
                                  readable_count(totals.failures))
+               : ignores_limit         ? "with no limit"
                : replayed.lack.empty() ? "yes"
                                        : "so far");
   }
@@ -205,7 +209,7 @@ void print_json(const Replayed& replayed) {
                  {{"allocations", recorded.allocations},
                   {"peak_live_bytes", recorded.peak_live_bytes},
                   {"failures", recorded.failures_met()}}}};
-  for (const auto& [name, variables, totals, seconds] : replayed.trials) {
+  for (const auto& [name, variables, totals, seconds, ignores_limit] : replayed.trials) {
     answer["trials"].push_back({{"settings", name},
                                 {"fits", fits(totals.failures == 0)},
                                 {"allocations", totals.allocations},
@@ -228,7 +232,7 @@ int replay(const ReplayOptions& options) {
     recorded = analyse(source);
     is_whole = source.is_whole();
   });
-  if (!std::filesystem::is_regular_file(options.file))
+  if (options.file == "-" || !std::filesystem::is_regular_file(options.file))
     throw Failure("a replay reads its file several times, so it cannot be a pipe");
   Replayed replayed{recorded.totals(), recorded.totals().failures_met() > 0
                                            ? "it ran out of memory when it was recorded"
@@ -243,7 +247,7 @@ int replay(const ReplayOptions& options) {
   if (replayed.is_simulated()) replayed.room = replayed.simulated_bytes + settings.spill;
   if (!options.json) print_recorded(replayed);
   std::fflush(stdout);
-  replayed.trials = trials_for(replayed.is_simulated());
+  replayed.trials = trials_for(replayed.is_simulated(), settings.limit.has_value());
   for (Trial& trial : replayed.trials) run_trial(trial, child);
   options.json ? print_json(replayed) : print_table(replayed);
   return intact ? 0 : 1;

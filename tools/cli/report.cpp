@@ -1,8 +1,6 @@
 // gpumem report
-#include <fmt/format.h>
+#include <filesystem>
 
-#include "core/base/text.h"
-#include "core/os/output.h"
 #include "tools/analysis/analysis.h"
 #include "tools/analysis/exports.h"
 #include "tools/analysis/page.h"
@@ -31,20 +29,6 @@ std::optional<Window> window_of(const ReportOptions& options) {
   if (window.from.nanoseconds >= window.to.nanoseconds)
     throw Failure("--from must come before --to", kUsageStatus);
   return window;
-}
-
-std::string format_of(const ReportOptions& options) {
-  if (!options.format.empty()) return options.format;
-  const std::string name = lower_case(options.output);
-  for (const auto& [ending, format] : {std::pair(".html", "html"),
-                                       {".htm", "html"},
-                                       {".perfetto.json", "perfetto"},
-                                       {".perfetto", "perfetto"},
-                                       {".json", "json"},
-                                       {".csv", "rmm"}}) {
-    if (name.ends_with(ending)) return format;
-  }
-  return "text";
 }
 
 // Each of these returns whether an input was damaged.
@@ -98,18 +82,6 @@ bool write_events(const ReportOptions& options, const std::string& format, std::
   return damaged;
 }
 
-// In "-o run*.trace", the shell has made the first input the output.
-void keep_if_like_an_input(const ReportOptions& options) {
-  namespace fs = std::filesystem;
-  const fs::path output = options.output;
-  if (!output.has_extension() || output.extension() != fs::path(options.files[0]).extension() ||
-      !mode_of(output))
-    return;
-  fs::copy_file(output, options.output + ".prev", fs::copy_options::overwrite_existing);
-  warn(
-      fmt::format("{0} looks like an input, so it is kept as {0}.prev", printable(options.output)));
-}
-
 int report(const ReportOptions& options) {
   namespace fs = std::filesystem;
   std::error_code ignored;
@@ -119,7 +91,8 @@ int report(const ReportOptions& options) {
         throw Failure(path + " is both an input and the output", kUsageStatus);
     }
   }
-  const std::string format = format_of(options);
+  const std::string format =
+      options.format.empty() ? format_implied_by(options.output) : options.format;
   if (!options.baseline.empty() && format != "html")
     throw Failure("only the page compares two runs: add -o FILE.html to --baseline", kUsageStatus);
   bool damaged = false;
@@ -127,7 +100,6 @@ int report(const ReportOptions& options) {
     damaged = format == "html"                          ? write_page(options, out)
               : format == "rmm" || format == "perfetto" ? write_events(options, format, out)
                                                         : write_summary(options, format, out);
-    keep_if_like_an_input(options);
   });
   return damaged ? 1 : 0;
 }
@@ -153,7 +125,8 @@ Command report_command() {
            options->baseline)
       .takes = Flag::Takes::kValues;
   command.run = [options](const Words& files) {
-    options->files = files;
+    options->files = without_repeats(files);
+    options->baseline = without_repeats(options->baseline);
     return report(*options);
   };
   return command;

@@ -9,6 +9,7 @@
 #include "tools/cli/executable.h"
 #include "tools/cli/installation.h"
 #include "tools/cli/last_states.h"
+#include "tools/cli/output_file.h"
 #include "tools/cli/setting_flags.h"
 #include "tools/cli/supervisor.h"
 
@@ -20,7 +21,7 @@ constexpr Duration kPatienceForTheDying = std::chrono::seconds(3);
 
 // The library cannot make the page, so its processes send their reports here.
 std::string page_path_in(const Settings& settings) {
-  const bool is_page = lower_case(settings.report.path).ends_with(".html") &&
+  const bool is_page = format_implied_by(settings.report.path) == "html" &&
                        std::getenv("GPUMEM_REPORT_FORMAT") == nullptr;
   if (!is_page) return "";
   setenv("GPUMEM_REPORT", "stderr", 1);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <set>
 
 #include "core/base/text.h"
 #include "core/os/output.h"
@@ -12,6 +13,14 @@
 #include "tools/cli/failure.h"
 
 namespace gpumem {
+namespace {
+
+std::string given_value(const Option& option) {
+  const char* value = std::getenv(std::string(option.variable).c_str());
+  return value == nullptr ? "" : value;
+}
+
+}  // namespace
 
 void add_setting_flags(Command& command, Flags which) {
   for (const Option& option : options()) {
@@ -47,24 +56,25 @@ std::map<std::string, std::string> without_settings() {
   return variables;
 }
 
-std::vector<std::string> given_settings() {
-  std::vector<std::string> given;
-  for (const auto& [variable, nothing] : without_settings()) {
-    const char* value = std::getenv(variable.c_str());
-    if (value != nullptr && *value != '\0') given.push_back(variable + "=" + printable(value));
-  }
-  return given;
-}
-
 bool backend_is_given() {
-  const std::vector<std::string> given = given_settings();
-  return std::any_of(given.begin(), given.end(),
-                     [](const std::string& each) { return each.starts_with("GPUMEM_USE_"); });
+  return std::ranges::any_of(options(), [](const Option& option) {
+    return option.chooses_backend() && !given_value(option).empty();
+  });
 }
 
+// The report's settings are left out, since the commands that label a run make their own.
 std::string label_with(const std::string& more) {
-  std::vector<std::string> settings = given_settings();
-  if (!more.empty()) settings.push_back(more);
+  std::set<std::string> given;
+  bool is_new = !more.empty();
+  for (const Option& option : options()) {
+    const std::string start = std::string(option.variable) + "=";
+    const std::string setting = start + printable(given_value(option));
+    if (setting == start || start.starts_with("GPUMEM_REPORT")) continue;
+    is_new &= setting != more;
+    if (setting == more || !more.starts_with(start)) given.insert(setting);
+  }
+  std::vector<std::string> settings(given.begin(), given.end());
+  if (is_new) settings.push_back(more);
   return settings.empty() ? "gpumem's defaults" : join(settings, " ");
 }
 

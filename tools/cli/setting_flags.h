@@ -15,8 +15,7 @@ void add_setting_flags(Command& command, Flags which = Flags::kAll);
 // Throws a Failure with status 78 if the settings in the environment are bad.
 ParsedSettings checked_settings();
 
-// The user's settings for the pools, as NAME=VALUE; and variables that unset them all.
-std::vector<std::string> given_settings();
+// Variables that unset all the settings for the pools.
 std::map<std::string, std::string> without_settings();
 bool backend_is_given();
 

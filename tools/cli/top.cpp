@@ -37,6 +37,10 @@ std::vector<Report> running_reports(const std::vector<int>& pids) {
 void save_report(const TopOptions& options) {
   if (options.pids.size() != 1)
     throw Failure("--save needs one process: gpumem top PID --save FILE", kUsageStatus);
+  const std::string format = format_implied_by(options.save);
+  if (format == "perfetto" || format == "rmm")
+    throw Failure("--save writes a report, which has no events: name a .txt, .json or .html file",
+                  kUsageStatus);
   std::vector<Report> reports = running_reports(options.pids);
   if (reports.empty()) {
     throw Failure("process " + std::to_string(options.pids[0]) +
@@ -47,10 +51,8 @@ void save_report(const TopOptions& options) {
     std::erase_if(reports, std::not_fn(is_named));
   Report report = merge_reports(std::move(reports));
   report.resolve_sites();
-  const std::string name = lower_case(options.save);
-  if (!name.ends_with(".html"))
-    return write_output(options.save,
-                        name.ends_with(".json") ? to_json_text(report) : to_text(report));
+  if (format != "html")
+    return write_output(options.save, format == "json" ? to_json_text(report) : to_text(report));
   PageWriter page(1);
   page.add_report(std::move(report));
   page.end_run(options.save);
