@@ -143,6 +143,9 @@ CUresult PointerCalls::get_attributes(Query query, unsigned count,
   const Description block = describe(registry, address, rdma ? Use::kChange : Use::kQuery);
   if (rdma && refuses_rdma(registry, block)) return CUDA_ERROR_NOT_SUPPORTED;
   GPUMEM_TRY(query(block.state == State::kFreed ? unknown_address() : address));
+  // The driver sets SYNC_MEMOPS on a block whose tokens it has given.
+  if (rdma && describe(registry, address, Use::kSetSyncMemops).syncs_memops)
+    has_set_sync_memops = true;
   for (unsigned i = 0; i < count && block.state != State::kDrivers; ++i) {
     if (block.state == State::kLive) {
       correct(block, attributes[i], values[i]);

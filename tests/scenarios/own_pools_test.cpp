@@ -132,28 +132,25 @@ TEST(OwnPools, OneThatKeepsAllKeepsThatBoundAfterALargeWarmUp) {
   });
 }
 
-// The blocks lie differently in each round, so chunks still have to move now and then.
-TEST(OwnPools, StepThatRepeatsOnOneThatKeepsAllDoesNotMapInEveryRound) {
+// The driver's pool holds a tenth more than the live peak for such a step, or more.
+TEST(OwnPools, OneThatKeepsAllKeepsThatBoundInAStepThatRepeats) {
   NEEDS_SIMULATOR();
-  for (unsigned seed = 1; seed <= 6; ++seed) {
+  for (unsigned seed = 1; seed <= 3; ++seed) {
     scenario({}, [=] {
-      sim->slow_down("cuMemSetAccess", 2);
+      sim->slow_down("cuMemSetAccess", 1);
       CUmemoryPool pool = pool_that_keeps(UINT64_MAX);
-      std::array<CUdeviceptr, 16> blocks{};
-      const auto step = [&] {
+      std::array<CUdeviceptr, 12> blocks{};
+      for (int round = 0; round < 10; ++round) {
         std::mt19937 random(seed);
-        for (int i = 0; i < 60; ++i) {
+        for (int i = 0; i < 200; ++i) {
           CUdeviceptr& block = blocks[random() % blocks.size()];
           if (block != 0) OK(cu.MemFreeAsync(block, nullptr));
-          const size_t most = random() % 4 == 0 ? 128 : 16;
-          block = block_from(pool, (1 + random() % most) * kMiB);
+          block = block_from(pool, (1 + random() % 256) * kMiB);
         }
         OK(cu.StreamSynchronize(nullptr));
-      };
-      for (int round = 0; round < 100; ++round) step();
-      const uint64_t maps = sim->calls("cuMemMap");
-      for (int round = 0; round < 100; ++round) step();
-      REQUIRE_AT_MOST(sim->calls("cuMemMap") - maps, 99);
+      }
+      const uint64_t drivers = pool_attribute(kMostUsed, pool) * 11 / 10;
+      REQUIRE_AT_MOST(pool_attribute(kReserved, pool), drivers + drivers / 4 + kAllowance);
     });
   }
 }

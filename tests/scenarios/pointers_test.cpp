@@ -168,11 +168,12 @@ TEST(Pointers, SyncMemopsMakesCopiesAndMemsetsOfAnAsyncBlockWait) {
     REQUIRE(waits([&] { return cu.MemcpyDtoD(other, marked, kKiB); }));
     CUipcMemHandle handle{};
     REQUIRE(cu.IpcGetMemHandle(&handle, other) != CUDA_SUCCESS);
-    CUDA_POINTER_ATTRIBUTE_P2P_TOKENS tokens{};
-    REQUIRE(cu.PointerGetAttribute(&tokens, CU_POINTER_ATTRIBUTE_P2P_TOKENS, other) !=
-            CUDA_SUCCESS);
-    REQUIRE_EQ(attribute<unsigned>(CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, other), 0);
     REQUIRE(!waits([&] { return cu.MemsetD8(other, 0, kKiB); }));
+    CUDA_POINTER_ATTRIBUTE_P2P_TOKENS tokens{};
+    const bool has_tokens =
+        cu.PointerGetAttribute(&tokens, CU_POINTER_ATTRIBUTE_P2P_TOKENS, other) == CUDA_SUCCESS;
+    REQUIRE_EQ(attribute<unsigned>(CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, other) == 1, has_tokens);
+    REQUIRE_EQ(waits([&] { return cu.MemsetD8(other, 0, kKiB); }), has_tokens);
   });
 }
 

@@ -67,7 +67,6 @@ void Arena::start_afresh(CUmemoryPool pool) {
   given_back_ = 0;
   peak_held_ = 0;
   most_needed_ = 0;
-  moved_for_.clear();
   program_pool.threshold = 0;
   program_pool.has_threshold = program_pool.reuse_restricted = program_pool.is_current = false;
   program_pool.handle = pool;

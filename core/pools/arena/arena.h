@@ -1,7 +1,6 @@
 // A coalescing heap over mapped chunks, which stands in for one of the program's pools.
 #pragma once
 
-#include <deque>
 #include "core/pools/arena/chunks.h"
 #include "core/pools/arena/stream.h"
 
@@ -132,8 +131,7 @@ class Arena final : public Pool {
   // In arena_growth.cpp.
   CUresult grow(StreamHeap& stream, size_t size, size_t most_extra, Overflow* overflow)
       REQUIRES(mutex_);
-  bool should_move_chunks(size_t size, size_t needed, size_t growth) REQUIRES(mutex_);
-  bool must_move_chunks(size_t size, size_t needed, size_t growth) REQUIRES(mutex_);
+  bool should_move_chunks(size_t needed, size_t growth) REQUIRES(mutex_);
   void share_growth(StreamHeap& stream, size_t size, Span growth) REQUIRES(mutex_);
   Span choose_growth(StreamHeap& stream, size_t size, size_t least, size_t spare = 0)
       REQUIRES(mutex_);
@@ -168,8 +166,6 @@ class Arena final : public Pool {
 
   Relaxed<size_t> peak_held_;
   Relaxed<size_t> most_needed_;  // The most bytes in use at a grow(). A trim lowers it.
-  // The last requests that a threshold made chunks move for: the size, and the bytes then in use.
-  std::deque<std::pair<size_t, size_t>> moved_for_ GUARDED_BY(mutex_);
   const StreamHeap* last_refilled_ GUARDED_BY(mutex_) = nullptr;
   size_t refills_in_a_row_ GUARDED_BY(mutex_) = 0;
   Time no_remap_until_ GUARDED_BY(mutex_);

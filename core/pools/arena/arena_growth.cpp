@@ -11,8 +11,6 @@ namespace {
 constexpr int kRemapTimeShare = 50;
 constexpr Duration kRemapHeadStart = std::chrono::seconds(2);
 
-constexpr size_t kMovesRemembered = 64;
-
 // Failing half-way through a growth this large would be slow, and starve others meanwhile.
 constexpr size_t kGrowthWorthChecking = 256 * kMiB;
 
@@ -34,17 +32,15 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra, Overflo
   Span growth;
   GPUMEM_TRY(find_room(stream, size, step, 0, growth));
   const size_t needed = std::max(most_needed_.get(), used_bytes() + size);
-  const auto succeed = [&] {
-    mutex_.check_held();
-    most_needed_ = needed;
-    return CUDA_SUCCESS;
-  };
-  if (should_move_chunks(size, needed, growth.size())) {
+  if (should_move_chunks(needed, growth.size())) {
     const Time start = now();
     size_t missing = 0;
     const bool is_enough = rearrange(stream, size, missing);
     no_remap_until_ = std::max(no_remap_until_, start) + (now() - start) * 2 * kRemapTimeShare;
-    if (is_enough) return succeed();
+    if (is_enough) {
+      most_needed_ = needed;
+      return CUDA_SUCCESS;
+    }
     GPUMEM_TRY(find_room(stream, size, step, 0, growth));
   }
   if (overflow == nullptr &&
@@ -57,36 +53,25 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra, Overflo
   }
   GPUMEM_TRY(result);
   peak_held_ = std::max(peak_held_.get(), held_bytes());
+  most_needed_ = needed;
   // A size that only grows earns nothing.
   if (growth.size() > given_back_ + step + chunks_.granule() || !account.is_recent(given_back_at_))
     given_back_ = 0;
   earned_ += std::min(growth.size(), given_back_);
   given_back_ = excess(given_back_, growth.size());
   share_growth(stream, size, growth);
-  return succeed();
+  return CUDA_SUCCESS;
 }
 
-// Whether to move free chunks for a request of `size`, before `growth` more bytes are mapped.
-// `needed` is most_needed_, with this request.
-bool Arena::should_move_chunks(size_t size, size_t needed, size_t growth) {
+// Whether to move free chunks before `growth` more bytes are mapped. `needed` is most_needed_, with
+// this request.
+bool Arena::should_move_chunks(size_t needed, size_t growth) {
   const bool has_time = held_bytes() + growth > peak_held_ && free_bytes() >= kSlack / 2 &&
                         now() > no_remap_until_ - kRemapHeadStart;
-  return must_move_chunks(size, needed, growth) || has_time ||
-         clearly_lacks(growth, static_cast<CUdevice>(account.device));
-}
-
-// Bytes under a release threshold cannot go back, so they are moved to keep the peak's bound. A
-// step that repeats would move them forever, so it may hold half more than it needs, as it does in
-// the driver's pool.
-bool Arena::must_move_chunks(size_t size, size_t needed, size_t growth) {
-  const size_t extra = excess(held_bytes() + growth, needed + kSlack);
-  if (!account.bounds.like_plain || !program_pool.has_threshold || extra <= needed / 4)
-    return false;
-  const std::pair request(size, used_bytes());
-  if (std::ranges::count(moved_for_, request) > 0) return extra > needed / 2;
-  if (moved_for_.size() == kMovesRemembered) moved_for_.pop_front();
-  moved_for_.push_back(request);
-  return true;
+  // Bytes under a release threshold cannot go back, so only moving them keeps the peak's bound.
+  const bool must_move = account.bounds.like_plain && program_pool.has_threshold &&
+                         held_bytes() + growth > needed + needed / 4 + kSlack;
+  return has_time || must_move || clearly_lacks(growth, static_cast<CUdevice>(account.device));
 }
 
 // The stream gets the run that holds its request of `size`. What lies beyond stays shared.
