@@ -57,29 +57,23 @@ std::string behind_links(const std::string& path) {
 
 std::string first_bytes(const std::string& path) {
   const OwnSystemCalls own;
-  std::string start(16, '\0');
+  std::string start(512, '\0');
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   start.resize(std::max<ssize_t>(read(file.get(), start.data(), start.size()), 0));
   return start;
 }
 
-bool begins_like_an_output(std::string_view start) {
-  return std::ranges::any_of(std::array{"GPUMEMTR", "gpumem: ", "{\"format_v", "{\n  \"format_v",
-                                        "{\"traceEvents", "<!DOCTYPE", "Thread,"},
-                             [&](const char* mark) { return start.starts_with(mark); });
+bool is_a_runs_output(std::string_view start) {
+  return start.find("<title>gpumem report</title>") != std::string_view::npos ||
+         std::ranges::any_of(
+             std::array{"GPUMEMTR", "gpumem: ", "{\"format_version\"", "{\n  \"format_version\""},
+             [&](const char* mark) { return start.starts_with(mark); });
 }
 
-// Moves an earlier run's file aside, and returns its mode, which the next is to have too. Any other
-// file gets a name that the next run does not replace.
+// Moves the file aside, and returns its mode, which the next is to have too.
 std::optional<mode_t> keep_previous(const std::string& path) {
   const std::optional<mode_t> mode = mode_of(path);
-  struct stat status {};
-  if (!mode || stat(path.c_str(), &status) != 0 || status.st_size == 0) return mode;
-  const std::string original = path + ".orig";
-  if (begins_like_an_output(first_bytes(path)) || mode_of(original))
-    rename(path.c_str(), (path + ".prev").c_str());
-  else if (rename(path.c_str(), original.c_str()) == 0)
-    warn(printable(path) + " was no report or trace, so it is kept as " + printable(original));
+  if (const auto name = name_to_keep_as(path)) rename(path.c_str(), name->c_str());
   return mode;
 }
 
@@ -151,6 +145,18 @@ int open_unshared(std::string& path) {
   return descriptor;
 }
 
+std::optional<std::string> name_to_keep_as(const std::string& path) {
+  struct stat status {};
+  if (!mode_of(path) || stat(path.c_str(), &status) != 0 || status.st_size == 0)
+    return std::nullopt;
+  if (is_a_runs_output(first_bytes(path))) return path + ".prev";
+  std::string name = path + ".orig";
+  for (int number = 2; lstat(name.c_str(), &status) == 0; ++number)
+    name = fmt::format("{}.orig{}", path, number);
+  warn(printable(path) + " was no report or trace, so it is kept as " + printable(name));
+  return name;
+}
+
 void retire_if_older(const std::string& path, Duration start) {
   struct stat status {};
   if (stat(path.c_str(), &status) == 0 && duration_of(status.st_mtim) < start &&
@@ -166,7 +172,8 @@ std::optional<std::string> danger_in_writing(const std::string& path) {
     return std::nullopt;
   const std::string start = first_bytes(path);
   const bool is_script = path.ends_with(".py") || path.ends_with(".sh") || start.starts_with("#!");
-  if (((status.st_mode & 0111) == 0 && !is_script) || begins_like_an_output(start))
+  const bool is_converted = start.starts_with("{\"traceEvents\"") || start.starts_with("Thread,");
+  if (((status.st_mode & 0111) == 0 && !is_script) || is_a_runs_output(start) || is_converted)
     return std::nullopt;
   return path +
          " is an executable file or a script, and no output may replace one. Name another file.";

@@ -32,6 +32,10 @@ void note_start_of_run();
 // Opens `path` empty, or if another process of this run has it, "name.PID.ext". -1 on failure.
 int open_unshared(std::string& path);
 
+// For a file that an output is to replace: NAME.prev if it is an earlier run's. Any other gets a
+// name that is free, and a message. Empty if there is nothing to keep.
+std::optional<std::string> name_to_keep_as(const std::string& path);
+
 // Keeps an earlier run's file as NAME.prev, so that it is not taken for that of a run that wrote
 // none.
 void retire_if_older(const std::string& path, Duration start);

@@ -103,6 +103,13 @@ bool Report::is_of_same_process(const Report& other) const {
              std::tie(other.pid, other.host, other.program, other.rank);
 }
 
+bool Report::is_copy_of(const Report& other) const {
+  // Without their starts, two runs in containers could look like one.
+  const bool have_starts = began_unix_seconds != 0 && other.began_unix_seconds != 0;
+  return backend == other.backend && is_of_same_process(other) &&
+         (have_starts || seconds == other.seconds);
+}
+
 void note_changed_module(const std::string& module, std::vector<std::string>& notes) {
   std::string note = module + " is no longer the file that ran, so its frames have no names.";
   if (std::find(notes.begin(), notes.end(), note) == notes.end()) notes.push_back(std::move(note));

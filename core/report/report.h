@@ -164,6 +164,7 @@ struct Report {
   MemoryReport totals() const;
   std::string process_name() const;  // "rank 2 on node7"
   bool is_of_same_process(const Report& other) const;
+  bool is_copy_of(const Report& other) const;  // Also a later or earlier one of the same kind.
   void notice_death();  // A process of this host that was running, and is gone, has been killed.
   void resolve_sites();
   void join_sites();  // Those with the same stack.

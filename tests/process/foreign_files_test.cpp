@@ -1,4 +1,5 @@
 // RMM's logs among a job's other output, and PyTorch's memory snapshots.
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include "tests/support/files.h"
@@ -29,15 +30,25 @@ TEST(ForeignFiles, RmmRowsAndHeaderMayFollowTextWithCommasQuotesOrColours) {
   for (const std::string prefix : {" 10%|## | 1/10 [00:01<00:09,  1.0it/s]", "step 3, loss 0.25 ",
                                    "[1,0]<stdout>:", "a 3.5\" disk, ", "\x1B[A\x1B[32m"}) {
     for (const std::string& start : {std::string(), header, prefix + header}) {
-      const Outcome outcome = report_on_log(
-          start + prefix +
-          "7,09:00:00.0,allocate,0x100,1024,0\x1B[0m\n7,09:00:01.0,allocate,0x900,2048,0\n" +
-          prefix + "7,09:00:02.0,free,0x100,1024,0\n7,09:00:03.0,free,0x900,2048,0\n");
+      const Outcome outcome = report_on_log(fmt::format(
+          "{0}{1}7,09:00:00.0,allocate,0x100,1024,0\x1B[0m\n7,09:00:01.0,allocate,0x900,\"2,048\","
+          "0\n"
+          "{1}7,09:00:02.0,free,0x100,1024,0\nsaving, 45%7,09:00:03.0,free,0x900,2048,0\n",
+          start, prefix));
       EXPECT_HAS(outcome.output, "2 allocations; peak 3.00 KiB live") << start << prefix;
       EXPECT_HAS(outcome.output, "nothing live") << start << prefix;
       EXPECT_EQ(outcome.errors, "") << start << prefix;
     }
   }
+}
+
+TEST(ForeignFiles, OtherOutputWithATimeAndAStrayQuoteChangeNoFigure) {
+  const Outcome outcome = report_on_log(
+      "7,09:00:00.0,allocate,0x100,1024,0\nworker 3, step 10, 09:00:01, free, 80%\n"
+      "a 5\" disk "
+      "7,09:00:02.0,allocate,0x900,\"1,024\",0\n7,09:00:03.0,allocate,0x1900,\"1,024\",\"0");
+  EXPECT_EQ(outcome.status, 0) << outcome.errors;
+  EXPECT_HAS(outcome.output, "3 allocations; peak 3.00 KiB live");
 }
 
 TEST(ForeignFiles, DamagedRmmRowIsStillNamed) {

@@ -46,13 +46,29 @@ TEST(Traps, RecordingOrReportThatAnOutputNamesIsKept) {
   }
 }
 
+TEST(Traps, OutputsBackupReplacesNoInputAndIsMadeOnlyIfNeeded) {
+  const std::string record =
+      "for n in 1 2; do gpumem run --trace t.trace linked; sleep 0.05; done; ";
+  EXPECT_EQ(run_as_user(record + "gpumem report -o t.trace*; echo $?; ls").output,
+            "2\nt.trace\nt.trace.prev\n");
+  EXPECT_EQ(
+      run_as_user(record + "echo x >a.trace; gpumem report -o *.trace; cat a.trace.prev").output,
+      "x\n");
+  EXPECT_EQ(
+      run_as_user(record + "for n in 1 2; do gpumem report t.trace -o o.json; done; ls o*").output,
+      "o.json\n");
+}
+
 TEST(Traps, UsersOwnFileSurvivesAnyNumberOfRuns) {
-  for (const std::string text : {"1 2 3", R"({"rate": 1})"}) {
-    const Outcome outcome = run_as_user(
-        "echo '" + text +
-        "' >in; for n in 1 2 3; do gpumem run --trace in linked; sleep 0.05; done; cat in.orig");
-    EXPECT_EQ(outcome.output, text + "\n");
-    EXPECT_HAS(outcome.errors, "in was no report or trace, so it is kept as");
+  for (const std::string text : {"1 2 3", R"({"rate": 1})", "Thread,Time", "<!DOCTYPE html>"}) {
+    for (const std::string flag : {"trace", "report"}) {
+      const Outcome outcome = run_as_user(
+          "echo \"$TEXT\" >in.html; echo older >in.html.orig; for n in 1 2 3; do gpumem run --" +
+              flag + " in.html linked; sleep 0.05; done; cat in.html.orig*",
+          {"TEXT=" + text});
+      EXPECT_EQ(outcome.output, "older\n" + text + "\n");
+      EXPECT_HAS(outcome.errors, "in.html was no report or trace, so it is kept as");
+    }
   }
   EXPECT_EQ(run_as_user("echo '#!/bin/sh' >job; gpumem run --trace job linked; gpumem report "
                         "$SOURCE/tests/samples/v1.json -o job; ls; cat job")
@@ -67,6 +83,13 @@ TEST(Traps, ProcessCountsOnceHoweverOftenItIsGiven) {
                     "sum.json l.csv; do gpumem report t -o $o; done; gpumem report ") +
         files);
     EXPECT_HAS(outcome.output, " 200 allocations") << files;
+  }
+  for (const std::string flag : {"--trace", "--report-format json --report"}) {
+    EXPECT_EQ(
+        run_as_user("gpumem run " + flag +
+                    " a linked; cp a b; gpumem report a b -f html | grep -c '\"processes\":2'")
+            .output,
+        "0\n");
   }
 }
 

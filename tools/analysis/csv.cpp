@@ -11,11 +11,12 @@ namespace {
 
 constexpr size_t kLongestLine = size_t{16} << 20;  // A job's other output can have long ones.
 
-// Also of quotes, and of what is not ASCII: byte order marks and no-break spaces.
+// Also quotes, and what is not ASCII: byte order marks and no-break spaces.
+bool is_padding(char c) {
+  return static_cast<signed char>(c) <= ' ' || c == '"' || c == '\'' || c == '=';
+}
+
 std::string_view trimmed(std::string_view field) {
-  const auto is_padding = [](char c) {
-    return static_cast<signed char>(c) <= ' ' || c == '"' || c == '\'' || c == '=';
-  };
   while (!field.empty() && is_padding(field.front())) field.remove_prefix(1);
   while (!field.empty() && is_padding(field.back())) field.remove_suffix(1);
   return field;
@@ -49,13 +50,17 @@ bool CsvReader::read_line() {
 const std::vector<std::string_view>& CsvReader::split(char delimiter) {
   fields_.clear();
   size_t start = 0;
-  bool quoted = false;
-  const bool quotes_pair_up = std::ranges::count(line_, '"') % 2 == 0;
-  for (size_t at = 0; at <= line_.size(); ++at) {
-    quoted ^= quotes_pair_up && line_[at] == '"';
-    if (at < line_.size() && (quoted || line_[at] != delimiter)) continue;
-    fields_.push_back(trimmed(std::string_view(line_).substr(start, at - start)));
-    start = at + 1;
+  for (size_t end = 0; start <= line_.size(); start = end + 1) {
+    // A quote counts only at the start of a field, and if it is closed.
+    size_t from = start;
+    while (from < line_.size() && line_[from] != '"' && line_[from] != delimiter &&
+           is_padding(line_[from]))
+      ++from;
+    if (const size_t closing = line_[from] == '"' ? line_.find('"', from + 1) : std::string::npos;
+        closing != std::string::npos)
+      from = closing;
+    end = std::min(line_.find(delimiter, from), line_.size());
+    fields_.push_back(trimmed(std::string_view(line_).substr(start, end - start)));
   }
   return fields_;
 }

@@ -111,13 +111,8 @@ void drop_copies(std::vector<Report>& reports) {
   std::multimap<int, size_t> by_pid;
   for (Report& each : reports) {
     const auto [first, last] = by_pid.equal_range(each.pid);
-    const auto same = std::find_if(first, last, [&](const auto& entry) {
-      const Report& other = kept[entry.second];
-      // Without their starts, two runs in containers could look like one.
-      const bool have_starts = each.began_unix_seconds != 0 && other.began_unix_seconds != 0;
-      return each.backend == other.backend && each.is_of_same_process(other) &&
-             (have_starts || each.seconds == other.seconds);
-    });
+    const auto same = std::find_if(
+        first, last, [&](const auto& entry) { return each.is_copy_of(kept[entry.second]); });
     if (same == last) {
       by_pid.emplace(each.pid, kept.size());
       kept.push_back(std::move(each));

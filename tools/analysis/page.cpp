@@ -133,6 +133,8 @@ void PageWriter::add_recording(Source& source, const std::optional<Window>& wind
     }
   });
   log.finish();
+  const auto is_copy = [&](const Report& each) { return findings.report.is_copy_of(each); };
+  if (std::any_of(reports_.begin(), reports_.end(), is_copy)) return;
 
   std::vector<std::optional<uint32_t>> stacks(source.sites.size());
   const auto stack_of = [&](uint32_t site) {
@@ -161,7 +163,7 @@ void PageWriter::add_recording(Source& source, const std::optional<Window>& wind
 
 void PageWriter::add_report(Report report) {
   const auto is_same = [&](const Report& each) {
-    return each.backend == kRecording && report.is_of_same_process(each);
+    return each.backend == kRecording ? report.is_of_same_process(each) : report.is_copy_of(each);
   };
   if (std::any_of(reports_.begin(), reports_.end(), is_same)) return;
   nlohmann::json more;

@@ -159,7 +159,8 @@ class RmmReader : public Source {
     int most = 2;
     const auto first = static_cast<ptrdiff_t>(std::ranges::min(columns_));
     for (shift_ = -first; shift_ < std::ssize(row); ++shift_) {
-      if (const int likeness = likeness_to_row(row); likeness > most)
+      const bool has_room = index_of(kStream) < row.size() || cell(row, kPointer).starts_with("0x");
+      if (const int likeness = likeness_to_row(row); has_room && likeness > most)
         most = likeness, best = shift_;
     }
     shift_ = best;
@@ -218,7 +219,10 @@ class RmmReader : public Source {
     Event event;
     event.kind = field(row, kAction, kind_of);
     event.call = event.kind == Record::kFree ? Call::kFreeAsync : Call::kMallocAsync;
-    event.thread = field(row, kThread, thread_of);
+    event.thread = field(row, kThread, [](Text text) {  // A prefix can end in anything.
+      const std::optional<uint64_t> thread = thread_of(text);
+      return thread ? thread : count_of(text.substr(text.find_last_not_of("0123456789") + 1));
+    });
     if (event.kind != Record::kFailure) event.address = field(row, kPointer, handle_of);
     event.bytes = field(row, kSize, [&](Text text) {
       const std::optional<uint64_t> bytes = count_of(text);

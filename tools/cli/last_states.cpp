@@ -74,9 +74,9 @@ void LastStates::write_page(const std::string& path) {
   }
   page.end_run(path);
   std::error_code ignored;
-  if (mode_of(path))
-    std::filesystem::copy_file(path, path + ".prev",
-                               std::filesystem::copy_options::overwrite_existing, ignored);
+  if (const auto name = name_to_keep_as(path))
+    std::filesystem::copy_file(path, *name, std::filesystem::copy_options::overwrite_existing,
+                               ignored);
   try {
     write_output(path, [&](std::FILE* out) { page.write(out); });
   } catch (const std::exception& error) {

@@ -17,18 +17,23 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// In "-o run.*", the shell has made the first input the output.
-void keep_if_an_input(const std::string& path) {
+// A summary that this command has made of a recording can be made again.
+bool is_worth_keeping(const std::string& path) {
   try {
-    if (Input(path).is_report() && format_implied_by(path) == "perfetto") return;
+    Input input(path);
+    return !input.is_report() ||
+           (format_implied_by(path) != "perfetto" && input.report().backend != kRecording);
   } catch (const Failure&) {
-    return;
+    return false;
   }
-  fs::rename(path, path + ".prev");
-  warn(fmt::format("{0} looks like an input, so it is kept as {0}.prev", printable(path)));
 }
 
 }  // namespace
+
+void keep_as_previous(const std::string& path) {
+  fs::rename(path, path + ".prev");
+  warn(fmt::format("{0} looks like an input, so it is kept as {0}.prev", printable(path)));
+}
 
 std::string format_implied_by(const std::string& path) {
   const std::string name = lower_case(path);
@@ -61,7 +66,7 @@ void write_output(const std::string& path, FunctionRef<void(std::FILE*)> write) 
     write(out);
     if (std::ferror(out) != 0 || (to_stdout ? std::fflush(out) : std::fclose(out)) != 0)
       throw failure();
-    if (replaces && mode) keep_if_an_input(path);
+    if (replaces && mode && is_worth_keeping(path)) keep_as_previous(path);
     if (replaces) fs::rename(draft, path);
   } catch (...) {
     if (replaces) unlink(draft.c_str());

@@ -1,6 +1,7 @@
 // gpumem report
 #include <filesystem>
 
+#include "core/os/output.h"
 #include "tools/analysis/analysis.h"
 #include "tools/analysis/exports.h"
 #include "tools/analysis/page.h"
@@ -89,6 +90,10 @@ int report(const ReportOptions& options) {
     for (const std::string& path : *paths) {
       if (fs::equivalent(path, options.output, ignored))
         throw Failure(path + " is both an input and the output", kUsageStatus);
+      if (mode_of(options.output) && fs::equivalent(path, options.output + ".prev", ignored))
+        throw Failure(options.output + " would replace the input " + path +
+                          " as its backup. Name another output.",
+                      kUsageStatus);
     }
   }
   const std::string format =
@@ -100,6 +105,10 @@ int report(const ReportOptions& options) {
     damaged = format == "html"                          ? write_page(options, out)
               : format == "rmm" || format == "perfetto" ? write_events(options, format, out)
                                                         : write_summary(options, format, out);
+    const fs::path ending = fs::path(options.output).extension();
+    if (!ending.empty() && ending == fs::path(options.files[0]).extension() &&
+        mode_of(options.output))
+      keep_as_previous(options.output);
   });
   return damaged ? 1 : 0;
 }
