@@ -155,6 +155,29 @@ TEST(OwnPools, OneThatKeepsAllKeepsThatBoundInAStepThatRepeats) {
   }
 }
 
+TEST(OwnPools, MovesDoNotPileUpWhileTheStreamIsBehind) {
+  NEEDS_SIMULATOR();
+  for (unsigned seed = 1; seed <= 12; ++seed) {
+    scenario({}, [=] {
+      CUmemoryPool pool = pool_that_keeps(UINT64_MAX);
+      CUstream stream = new_stream();
+      sim->hold(stream);
+      std::array<CUdeviceptr, 3> blocks{};
+      for (int round = 0; round < 30; ++round) {
+        std::mt19937 random(seed);
+        for (int i = 0; i < 40; ++i) {
+          CUdeviceptr& block = blocks[random() % blocks.size()];
+          if (block != 0) OK(cu.MemFreeAsync(block, stream));
+          const uint64_t queries = sim->calls("cuEventQuery");
+          OK(cu.MemAllocFromPoolAsync(&block, (1 + random() % 512) * kMiB, pool, stream));
+          REQUIRE_AT_MOST(sim->calls("cuEventQuery") - queries, 10);
+        }
+      }
+      REQUIRE_AT_MOST(sim->calls("cuMemRetainAllocationHandle"), 1000);
+    });
+  }
+}
+
 TEST(OwnPools, OneThatIsLeftToTheDriverIsTrimmedOnlyByTheProgram) {
   scenario({"GPUMEM_IDLE_RELEASE=50ms"}, [] {
     CUmemoryPool pool = new_pool(512 * kMiB);

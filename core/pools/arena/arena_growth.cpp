@@ -1,5 +1,7 @@
 // How the arena gets more room: from the driver, or by moving free chunks to where they are needed.
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "core/pools/arena/arena.h"
 #include "core/pools/arena/runs.h"
@@ -10,6 +12,9 @@ namespace {
 // Moving free chunks to where they are needed may take this share of the time, after a head start.
 constexpr int kRemapTimeShare = 50;
 constexpr Duration kRemapHeadStart = std::chrono::seconds(2);
+
+// Moves whose old addresses a stream may still use. One call unmaps them all when it catches up.
+constexpr size_t kMostPendingMoves = 64;
 
 // Failing half-way through a growth this large would be slow, and starve others meanwhile.
 constexpr size_t kGrowthWorthChecking = 256 * kMiB;
@@ -71,7 +76,8 @@ bool Arena::should_move_chunks(size_t needed, size_t growth) {
   // Bytes under a release threshold cannot go back, so only moving them keeps the peak's bound.
   const bool must_move = account.bounds.like_plain && program_pool.has_threshold &&
                          held_bytes() + growth > needed + needed / 4 + kSlack;
-  return has_time || must_move || clearly_lacks(growth, static_cast<CUdevice>(account.device));
+  return ((has_time || must_move) && moved_.size() < kMostPendingMoves) ||
+         clearly_lacks(growth, static_cast<CUdevice>(account.device));
 }
 
 // The stream gets the run that holds its request of `size`. What lies beyond stays shared.
@@ -167,10 +173,13 @@ bool Arena::move_free_chunks(StreamHeap& stream, Span room, size_t size) {
     Span now_at = chunks.span;
     if (chunks_.move(chunks.span, next) == CUDA_SUCCESS) {
       now_at = {next, next + now_at.size()};
-      for (size_t i = moved_.size(); i-- > 0;) {
-        if (moved_[i].now_at.overlaps(chunks.span))
-          moved_.push_back({{}, moved_[i].user, moved_[i].stamp, now_at});
+      std::map<StreamHeap*, Stamp> earlier_users;
+      for (const Moved& earlier : moved_) {
+        if (!earlier.now_at.overlaps(chunks.span)) continue;
+        Stamp& last = earlier_users[earlier.user];
+        last = std::max(last, earlier.stamp);
       }
+      for (const auto& [user, stamp] : earlier_users) moved_.push_back({{}, user, stamp, now_at});
       moved_.push_back({chunks.span, chunks.user, chunks.stamp, now_at});
       next = now_at.end;
     }
@@ -182,12 +191,13 @@ bool Arena::move_free_chunks(StreamHeap& stream, Span room, size_t size) {
 
 void Arena::vacate_moved() {
   const Stamp completed = skipped_waits_.completed_until();
+  std::set<StreamHeap*> polled;
   std::erase_if(moved_, [&](const Moved& moved) {
     mutex_.check_held();
     const auto in_use = [&] {
       return moved.user != nullptr && moved.user->retired() < moved.stamp;
     };
-    if (in_use()) moved.user->poll();
+    if (in_use() && polled.insert(moved.user).second) moved.user->poll();
     return !in_use() && moved.stamp <= completed &&
            (moved.span.size() == 0 || chunks_.vacate(moved.span) == CUDA_SUCCESS);
   });
