@@ -51,9 +51,20 @@ TEST(ForeignFiles, OtherOutputWithATimeAndAStrayQuoteChangeNoFigure) {
   EXPECT_HAS(outcome.output, "3 allocations; peak 3.00 KiB live");
 }
 
+TEST(ForeignFiles, QuotedColumnMayHoldQuotesAndCommas) {
+  EXPECT_HAS(report_on_log("Thread,Time,Action,Pointer,Note,Size,Stream\n"
+                           R"(7,09:00:00.0,allocate,0x100,"shape ""x"",64,3",1024,0)"
+                           "\n"
+                           R"("Epoch 1 7,09:00:01.0,allocate,0x900,,"1,024",0)"
+                           "\n")
+                 .output,
+             "2 allocations; peak 2.00 KiB live");
+}
+
 TEST(ForeignFiles, DamagedRmmRowIsStillNamed) {
-  for (const char* row : {"7,09:00:01.0,allocat,0x900,2048,0", "7,09:00:01.0,allocate,0x900,2O48,0",
-                          "7,09:00:01.0", "loss 1, 7,09:00:01.0,allocat,0x900,2048,0"}) {
+  for (const char* row :
+       {"7,09:00:01.0,allocat,0x900,2048,0", "7,09:00:01.0,allocate,0x900,2O48,0", "7,09:00:01.0",
+        "1.40E+14,09:00:01.0,allocate,0x900,2048,0", "loss 1, 7,09:00:01.0,allocat,0x900,2048,0"}) {
     const Outcome outcome =
         report_on_log(std::string("7,09:00:00.0,allocate,0x100,1024,0\nother\n") + row + "\nend\n");
     EXPECT_EQ(outcome.status, 1) << row;

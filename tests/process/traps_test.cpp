@@ -49,8 +49,14 @@ TEST(Traps, RecordingOrReportThatAnOutputNamesIsKept) {
 TEST(Traps, OutputsBackupReplacesNoInputAndIsMadeOnlyIfNeeded) {
   const std::string record =
       "for n in 1 2; do gpumem run --trace t.trace linked; sleep 0.05; done; ";
-  EXPECT_EQ(run_as_user(record + "gpumem report -o t.trace*; echo $?; ls").output,
-            "2\nt.trace\nt.trace.prev\n");
+  EXPECT_EQ(
+      run_as_user(record + "cp t.trace new; cp t.trace.prev old; for n in 1 2; do gpumem report -o "
+                           "t.trace*; done; cmp old t.trace.prev && cmp new t.trace.prev2")
+          .status,
+      0);
+  EXPECT_EQ(
+      run_as_user(record + "for n in 1 2 3; do gpumem report t.trace -o o.csv; done; ls o*").output,
+      "o.csv\no.csv.prev\n");
   EXPECT_EQ(
       run_as_user(record + "echo x >a.trace; gpumem report -o *.trace; cat a.trace.prev").output,
       "x\n");
@@ -74,6 +80,22 @@ TEST(Traps, UsersOwnFileSurvivesAnyNumberOfRuns) {
                         "$SOURCE/tests/samples/v1.json -o job; ls; cat job")
                 .output,
             "job\n#!/bin/sh\n");
+}
+
+TEST(Traps, FileBehindALinkIsKeptWhenThePageReplacesIt) {
+  EXPECT_EQ(
+      run_as_user("echo mine >a; ln -s a l.html; gpumem run --report l.html linked; cat a.orig")
+          .output,
+      "mine\n");
+}
+
+TEST(Traps, PageShowsTheLongerOfTwoCopies) {
+  const std::string page =
+      run_as_user(
+          "gpumem run --trace t planted; head -c $(($(stat -c %s t) / 2)) t >early; "
+          "gpumem report early t -f html | grep -o '\"allocations\":[0-9]*' | head -n 1")
+          .output;
+  EXPECT_EQ(page, "\"allocations\":1002\n");
 }
 
 TEST(Traps, ProcessCountsOnceHoweverOftenItIsGiven) {

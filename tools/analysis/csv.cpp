@@ -16,6 +16,15 @@ bool is_padding(char c) {
   return static_cast<signed char>(c) <= ' ' || c == '"' || c == '\'' || c == '=';
 }
 
+// The closing quote, or else `opening`. Two in a row stand for one, and only padding may follow it.
+size_t end_of_quote(const std::string& line, size_t opening, char delimiter) {
+  size_t at = line.find('"', opening + 1);
+  while (at != std::string::npos && line[at + 1] == '"') at = line.find('"', at + 2);
+  const bool closes =
+      at != std::string::npos && (line[at + 1] == delimiter || is_padding(line[at + 1]));
+  return closes ? at : opening;
+}
+
 std::string_view trimmed(std::string_view field) {
   while (!field.empty() && is_padding(field.front())) field.remove_prefix(1);
   while (!field.empty() && is_padding(field.back())) field.remove_suffix(1);
@@ -56,9 +65,7 @@ const std::vector<std::string_view>& CsvReader::split(char delimiter) {
     while (from < line_.size() && line_[from] != '"' && line_[from] != delimiter &&
            is_padding(line_[from]))
       ++from;
-    if (const size_t closing = line_[from] == '"' ? line_.find('"', from + 1) : std::string::npos;
-        closing != std::string::npos)
-      from = closing;
+    if (line_[from] == '"') from = end_of_quote(line_, from, delimiter);
     end = std::min(line_.find(delimiter, from), line_.size());
     fields_.push_back(trimmed(std::string_view(line_).substr(start, end - start)));
   }

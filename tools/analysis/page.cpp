@@ -114,6 +114,17 @@ void PageWriter::name_failures(Report& report) {
   for (FailedAllocation& failure : report.failed) symbolizer_.resolve(failure.stack);
 }
 
+// Of two copies, the one that goes on longer stays. False if that is the earlier one.
+bool PageWriter::make_way_for(const Report& report) {
+  const auto copy =
+      std::ranges::find_if(reports_, [&](const Report& each) { return report.is_copy_of(each); });
+  if (copy == reports_.end()) return true;
+  if (copy->seconds >= report.seconds) return false;
+  processes_.erase(processes_.begin() + (copy - reports_.begin()));
+  reports_.erase(copy);
+  return true;
+}
+
 void PageWriter::add_recording(Source& source, const std::optional<Window>& window) {
   ChangeLog log(most_events_each_);
   nlohmann::json marks = nlohmann::json::array();
@@ -133,8 +144,7 @@ void PageWriter::add_recording(Source& source, const std::optional<Window>& wind
     }
   });
   log.finish();
-  const auto is_copy = [&](const Report& each) { return findings.report.is_copy_of(each); };
-  if (std::any_of(reports_.begin(), reports_.end(), is_copy)) return;
+  if (!make_way_for(findings.report)) return;
 
   std::vector<std::optional<uint32_t>> stacks(source.sites.size());
   const auto stack_of = [&](uint32_t site) {
@@ -163,9 +173,9 @@ void PageWriter::add_recording(Source& source, const std::optional<Window>& wind
 
 void PageWriter::add_report(Report report) {
   const auto is_same = [&](const Report& each) {
-    return each.backend == kRecording ? report.is_of_same_process(each) : report.is_copy_of(each);
+    return each.backend == kRecording && report.is_of_same_process(each);
   };
-  if (std::any_of(reports_.begin(), reports_.end(), is_same)) return;
+  if (std::any_of(reports_.begin(), reports_.end(), is_same) || !make_way_for(report)) return;
   nlohmann::json more;
   for (const char* list : {"sites", "growth", "leaks", "failure"})
     more[list] = nlohmann::json::array();

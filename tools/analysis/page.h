@@ -26,6 +26,7 @@ class PageWriter {
   void write(std::FILE* out) const;
 
  private:
+  bool make_way_for(const Report& report);
   void name_failures(Report& report);
   uint32_t add_frame(const Frame& frame);
   uint32_t add_stack(Stack stack);

@@ -221,7 +221,8 @@ class RmmReader : public Source {
     event.call = event.kind == Record::kFree ? Call::kFreeAsync : Call::kMallocAsync;
     event.thread = field(row, kThread, [](Text text) {  // A prefix can end in anything.
       const std::optional<uint64_t> thread = thread_of(text);
-      return thread ? thread : count_of(text.substr(text.find_last_not_of("0123456789") + 1));
+      if (thread || lower_case(text).find("e+") != Text::npos) return thread;
+      return count_of(text.substr(text.find_last_not_of("0123456789") + 1));
     });
     if (event.kind != Record::kFailure) event.address = field(row, kPointer, handle_of);
     event.bytes = field(row, kSize, [&](Text text) {

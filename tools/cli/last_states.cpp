@@ -74,7 +74,7 @@ void LastStates::write_page(const std::string& path) {
   }
   page.end_run(path);
   std::error_code ignored;
-  if (const auto name = name_to_keep_as(path))
+  if (const auto name = name_to_keep_as(std::filesystem::weakly_canonical(path, ignored)))
     std::filesystem::copy_file(path, *name, std::filesystem::copy_options::overwrite_existing,
                                ignored);
   try {

@@ -17,23 +17,31 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A summary that this command has made of a recording can be made again.
-bool is_worth_keeping(const std::string& path) {
+// A file that this command could have written is backed up only once, so that a script's reruns do
+// not pile up copies. A summary of recordings or of several processes can be made again.
+std::optional<std::string> backup_name(const std::string& path, Keep keep) {
+  bool is_original = false;
   try {
     Input input(path);
-    return !input.is_report() ||
-           (format_implied_by(path) != "perfetto" && input.report().backend != kRecording);
+    const std::string format = format_implied_by(path);
+    if (input.is_report() && (keep == Keep::kRecordings || format == "perfetto")) return {};
+    if (input.is_report()) {
+      const Report report = input.report();
+      if (report.backend == kRecording || report.processes > 1) return {};
+    }
+    is_original = format != "rmm";
   } catch (const Failure&) {
-    return false;
+    if (keep != Keep::kAnyFile) return {};
   }
+  std::string name = path + ".prev";
+  for (int number = 2; fs::exists(fs::symlink_status(name)); ++number) {
+    if (!is_original) return {};
+    name = fmt::format("{}.prev{}", path, number);
+  }
+  return name;
 }
 
 }  // namespace
-
-void keep_as_previous(const std::string& path) {
-  fs::rename(path, path + ".prev");
-  warn(fmt::format("{0} looks like an input, so it is kept as {0}.prev", printable(path)));
-}
 
 std::string format_implied_by(const std::string& path) {
   const std::string name = lower_case(path);
@@ -48,7 +56,7 @@ std::string format_implied_by(const std::string& path) {
   return "text";
 }
 
-void write_output(const std::string& path, FunctionRef<void(std::FILE*)> write) {
+void write_output(const std::string& path, FunctionRef<void(std::FILE*)> write, Keep keep) {
   const bool to_stdout = path.empty() || path == "-" || path == "stdout";
   if (const auto danger = to_stdout ? std::nullopt : danger_in_writing(path))
     throw Failure(*danger, kUsageStatus);
@@ -66,7 +74,10 @@ void write_output(const std::string& path, FunctionRef<void(std::FILE*)> write) 
     write(out);
     if (std::ferror(out) != 0 || (to_stdout ? std::fflush(out) : std::fclose(out)) != 0)
       throw failure();
-    if (replaces && mode && is_worth_keeping(path)) keep_as_previous(path);
+    if (const auto backup = replaces && mode ? backup_name(path, keep) : std::nullopt) {
+      fs::rename(path, *backup);
+      warn(printable(path) + " looks like an input, so it is kept as " + printable(*backup));
+    }
     if (replaces) fs::rename(draft, path);
   } catch (...) {
     if (replaces) unlink(draft.c_str());

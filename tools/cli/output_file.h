@@ -11,13 +11,14 @@ namespace gpumem {
 // What the ending of a file's name asks for: "html", "perfetto", "json", "rmm" or else "text".
 std::string format_implied_by(const std::string& path);
 
-// In "-o run.*", the shell has made the first input the output. This renames it to NAME.prev.
-void keep_as_previous(const std::string& path);
+// Which files are backed up as NAME.prev before they are replaced. In "-o run.*", the shell has
+// made the first input the output.
+enum class Keep { kRecordings, kReportsToo, kAnyFile };
 
 // To stdout if the path is empty, "-" or "stdout". A file is replaced only once its new contents
-// are complete, and keeps its mode. One that could be an input is kept as NAME.prev. Throws a
-// Failure, also if the file is a program.
-void write_output(const std::string& path, FunctionRef<void(std::FILE*)> write);
+// are complete, and keeps its mode. Throws a Failure, also if the file is a program.
+void write_output(const std::string& path, FunctionRef<void(std::FILE*)> write,
+                  Keep keep = Keep::kRecordings);
 void write_output(const std::string& path, const std::string& text);
 
 }  // namespace gpumem

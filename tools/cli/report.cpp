@@ -1,7 +1,6 @@
 // gpumem report
 #include <filesystem>
 
-#include "core/os/output.h"
 #include "tools/analysis/analysis.h"
 #include "tools/analysis/exports.h"
 #include "tools/analysis/page.h"
@@ -90,10 +89,6 @@ int report(const ReportOptions& options) {
     for (const std::string& path : *paths) {
       if (fs::equivalent(path, options.output, ignored))
         throw Failure(path + " is both an input and the output", kUsageStatus);
-      if (mode_of(options.output) && fs::equivalent(path, options.output + ".prev", ignored))
-        throw Failure(options.output + " would replace the input " + path +
-                          " as its backup. Name another output.",
-                      kUsageStatus);
     }
   }
   const std::string format =
@@ -101,15 +96,14 @@ int report(const ReportOptions& options) {
   if (!options.baseline.empty() && format != "html")
     throw Failure("only the page compares two runs: add -o FILE.html to --baseline", kUsageStatus);
   bool damaged = false;
-  write_output(options.output, [&](std::FILE* out) {
+  const auto write = [&](std::FILE* out) {
     damaged = format == "html"                          ? write_page(options, out)
               : format == "rmm" || format == "perfetto" ? write_events(options, format, out)
                                                         : write_summary(options, format, out);
-    const fs::path ending = fs::path(options.output).extension();
-    if (!ending.empty() && ending == fs::path(options.files[0]).extension() &&
-        mode_of(options.output))
-      keep_as_previous(options.output);
-  });
+  };
+  const fs::path ending = fs::path(options.output).extension();
+  const bool ends_as_input = !ending.empty() && ending == fs::path(options.files[0]).extension();
+  write_output(options.output, write, ends_as_input ? Keep::kAnyFile : Keep::kReportsToo);
   return damaged ? 1 : 0;
 }
 
