@@ -8,6 +8,7 @@ namespace gpumem {
 inline constexpr size_t kKiB = 1024;
 inline constexpr size_t kMiB = 1024 * kKiB;
 inline constexpr size_t kGiB = 1024 * kMiB;
+inline constexpr size_t kDriverPage = 2 * kMiB;  // The driver takes the card's memory in these.
 inline constexpr size_t kTiB = 1024 * kGiB;
 
 constexpr size_t round_down(size_t value, size_t step) { return value / step * step; }

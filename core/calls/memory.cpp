@@ -29,7 +29,8 @@ CUresult MemoryCalls::allocate_pitched(Forward forward, CUdeviceptr* result, siz
   return CUDA_SUCCESS;
 }
 
-// Idle bytes count as free, since any call can have them.
+// Idle bytes count as free, since any call can have them. So does the page for gpumem's streams, so
+// that a program that looks for leaks sees what it would see on plain CUDA.
 CUresult MemoryCalls::get_info(Forward forward, size_t* free, size_t* total) {
   Context* context = registry.current_context();
   if (context == nullptr) return forward();
@@ -53,7 +54,8 @@ CUresult MemoryCalls::get_info(Forward forward, size_t* free, size_t* total) {
     // Which of an arena's idle bytes are on the host is not known here.
     const size_t idle =
         excess(device.sum(&Pool::spare_bytes), device.spilled) + device.pending.bytes();
-    *free = std::min({*free + idle, device.total, device.quota_left()});
+    *free = std::min(
+        {*free + idle + context->own_streams().bytes_taken(), device.total, device.quota_left()});
     if ((tidyings % 2 == 0 && tidyings == device.tidyings) || now() > deadline) break;
   }
   if (total != nullptr) *total = std::min(*total, device.limit.value_or(SIZE_MAX));

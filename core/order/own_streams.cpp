@@ -3,6 +3,52 @@
 #include "core/driver/scopes.h"
 
 namespace gpumem {
+namespace {
+
+bool destroy_if_finished(CUstream stream) {
+  return driver.cuStreamQuery(stream) == CUDA_SUCCESS &&
+         driver.cuStreamSynchronize(stream) == CUDA_SUCCESS &&
+         driver.cuStreamDestroy(stream) == CUDA_SUCCESS;
+}
+
+size_t free_on_card() {
+  size_t free = 0;
+  size_t total = 0;
+  driver.cuMemGetInfo(&free, &total);
+  return free;
+}
+
+}  // namespace
+
+// The driver keeps the page for later streams. The program would have needed it for its next one.
+CUresult OwnStreams::create(CUstream& stream) {
+  const ContextScope scope(source_.context);
+  const size_t before = free_on_card();
+  GPUMEM_TRY(driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+  if (before == free_on_card() + kDriverPage) streams_before_page_is_used_ = 1;
+  return CUDA_SUCCESS;
+}
+
+void OwnStreams::note_programs_stream(bool is_made) {
+  for (int left = streams_before_page_is_used_;
+       left > 0 &&
+       !streams_before_page_is_used_.compare_exchange_weak(left, left + (is_made ? -1 : 1));) {
+  }
+}
+
+CUresult OwnStreams::borrow(CUstream& stream) {
+  {
+    const Lock lock(mutex_);
+    stream = std::exchange(unfinished_, nullptr);
+  }
+  return stream != nullptr ? CUDA_SUCCESS : create(stream);
+}
+
+void OwnStreams::give_back(CUstream stream) {
+  if (destroy_if_finished(stream)) return;
+  const Lock lock(mutex_);
+  if (CUstream other = std::exchange(unfinished_, stream)) adopted_.push_back(other);
+}
 
 CUresult OwnStreams::work_stream(CUstream& stream) {
   const Lock lock(mutex_);
@@ -21,7 +67,7 @@ void OwnStreams::start_callback_thread() {
   const RelaxedCapture relaxed;
   // Not work_stream(), whose waits would then be behind the program's callbacks.
   CUstream stream = nullptr;
-  if (driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) != CUDA_SUCCESS) return;
+  if (create(stream) != CUDA_SUCCESS) return;
   const CUhostFn nothing = [](void* /*data*/) {};
   if (driver.cuLaunchHostFunc(stream, nothing, nullptr) == CUDA_SUCCESS)
     has_callback_thread_ = true;
@@ -52,11 +98,7 @@ void OwnStreams::destroy_finished() {
   if (streams.empty()) return;
   const ContextScope scope(source_.context);
   const RelaxedCapture relaxed;
-  streams.remove_if([](CUstream stream) {
-    return driver.cuStreamQuery(stream) == CUDA_SUCCESS &&
-           driver.cuStreamSynchronize(stream) == CUDA_SUCCESS &&
-           driver.cuStreamDestroy(stream) == CUDA_SUCCESS;
-  });
+  streams.remove_if(destroy_if_finished);
   const Lock lock(mutex_);
   adopted_.splice(adopted_.begin(), streams);
 }
@@ -64,7 +106,8 @@ void OwnStreams::destroy_finished() {
 void OwnStreams::clear() {
   const Lock lock(mutex_);
   has_callback_thread_ = false;
-  work_stream_ = nullptr;
+  streams_before_page_is_used_ = 0;
+  work_stream_ = unfinished_ = nullptr;
   with_frees_.clear();
   adopted_.clear();
 }

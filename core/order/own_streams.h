@@ -4,11 +4,12 @@
 #include <list>
 #include <unordered_set>
 
+#include "core/base/units.h"
 #include "core/order/timeline.h"
 
 namespace gpumem {
 
-// One is for gpumem's own work. The others are streams that the program has destroyed. Given an
+// Some are for gpumem's own work. The others are streams that the program has destroyed. Given an
 // async free of a cudaMalloc block, the driver releases the block at the next wait for the stream,
 // and never if the stream is destroyed first. So such a stream is kept until its work has ended,
 // and then waited for. mutex_ guards the handles.
@@ -18,6 +19,15 @@ class OwnStreams {
 
   // A non-blocking stream for gpumem's own work, made on first use.
   CUresult work_stream(CUstream& stream);
+
+  // The same for one task. It is given back at once, since the driver takes a page of the card for
+  // every few streams that exist together. Earlier work on it may be unfinished.
+  CUresult borrow(CUstream& stream);
+  void give_back(CUstream stream);
+
+  // The page that the driver took for one of these streams, until the program's streams fill it.
+  size_t bytes_taken() const { return streams_before_page_is_used_ > 0 ? kDriverPage : 0; }
+  void note_programs_stream(bool is_made);
 
   // For when async calls reach the driver. Driver 580 then needs its callback thread to end a
   // per-thread stream that is at work, and hangs if it has to start it from the ending thread.
@@ -36,10 +46,14 @@ class OwnStreams {
   void clear();
 
  private:
+  CUresult create(CUstream& stream);
+
   EventSource& source_;
   Mutex<Rank::kLeaf> mutex_;
   std::atomic<bool> has_callback_thread_{false};
+  std::atomic<int> streams_before_page_is_used_{0};
   CUstream work_stream_ GUARDED_BY(mutex_) = nullptr;
+  CUstream unfinished_ GUARDED_BY(mutex_) = nullptr;  // It was given back while still at work.
   std::unordered_set<CUstream> with_frees_ GUARDED_BY(mutex_);
   std::list<CUstream> adopted_ GUARDED_BY(mutex_);
 };

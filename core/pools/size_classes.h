@@ -9,8 +9,7 @@
 
 namespace gpumem {
 
-// The driver packs allocations below this size into pages, and gives others pages of their own.
-inline constexpr size_t kDriverPage = 2 * kMiB;
+// The driver packs allocations up to this size into pages, and gives others pages of their own.
 inline constexpr size_t kLargestPacked = kDriverPage - kAlignment;
 
 // What the driver takes for a request.

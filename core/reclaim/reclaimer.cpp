@@ -217,14 +217,19 @@ bool Reclaimer::evict(Pool& pool, Pool::Goal goal, Effort effort) {
   if (pool.account.is_short_of_addresses()) return false;
   // The stream would be behind a skipped wait.
   if (ordering_.skipped_waits.completed_until() != kEndOfTime) return false;
-  return evict_past_work(pool, goal);
+  const RelaxedCapture relaxed;
+  OwnStreams& streams = context.own_streams();
+  streams.start_callback_thread();
+  if (streams.borrow(goal.stream) != CUDA_SUCCESS) return false;
+  const bool released = evict_past_work(pool, goal);
+  streams.give_back(goal.stream);
+  return released;
 }
 
 // Even gpumem's own stream can be behind the program's work, as after cuCtxWaitEvent. So this waits
 // only briefly, and otherwise leaves the block to a later wait.
 bool Reclaimer::evict_past_work(Pool& pool, Pool::Goal goal) {
   Context& context = *context_of(pool);
-  const RelaxedCapture relaxed;
   const auto catches_up = [&] {
     CUresult result = CUDA_SUCCESS;
     for (const Time end = now() + kPatienceForOwnStream;
@@ -232,10 +237,7 @@ bool Reclaimer::evict_past_work(Pool& pool, Pool::Goal goal) {
     }
     return result == CUDA_SUCCESS;
   };
-  if (context.own_streams().work_stream(goal.stream) != CUDA_SUCCESS ||
-      driver.cuStreamQuery(goal.stream) != CUDA_SUCCESS)
-    return false;
-  context.own_streams().start_callback_thread();
+  if (driver.cuStreamQuery(goal.stream) != CUDA_SUCCESS) return false;
   ++pool.account.evictions;
   const size_t idle = pool.idle_bytes();
   const bool queued = release_some(pool, goal);

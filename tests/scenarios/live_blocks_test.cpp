@@ -154,6 +154,31 @@ TEST_P(LiveBlocks, FreeMemoryReturnsExactlyToItsEarlierValue) {
   }
 }
 
+// Every fourth stream takes a page, and gpumem needs one to give a block back beside running work.
+TEST(LiveBlocksAndStreams, GivingBackBesideWorkLeavesFreeMemoryAsItWas) {
+  for (int streams = 0; streams < 4; ++streams) {
+    scenario({}, [&] {
+      CUstream busy = new_stream();
+      for (int i = 0; i < streams; ++i) new_stream();
+      const CUdeviceptr word = device_block(kKiB);
+      fill(word, 4, 1, busy);
+      OK(cu.CtxSynchronize());
+      const size_t before = free_bytes();
+      for (int round = 0; round < 3; ++round) OK(cu.MemFree(device_block(400 * kMiB)));
+      if (sim != nullptr) sim->hold(busy);
+      fill(word, 4, 1, busy, 200);
+      const CUdeviceptr larger = device_block(500 * kMiB);
+      if (sim != nullptr) {
+        REQUIRE_EQ(sim->calls("cuMemFreeAsync"), 1);
+        REQUIRE_EQ(sim->calls("cuStreamCreate") - sim->calls("cuStreamDestroy_v2"), streams + 1);
+        sim->release();
+      }
+      OK(cu.MemFree(larger));
+      REQUIRE_EQ(free_bytes(), before);
+    });
+  }
+}
+
 TEST_P(LiveBlocks, FreeMemoryHoldsStillWhileIdleBlocksGoBack) {
   NEEDS_SIMULATOR();
   const Source source = GetParam();
