@@ -36,18 +36,25 @@ void OwnStreams::note_programs_stream(bool is_made) {
   }
 }
 
-CUresult OwnStreams::borrow(CUstream& stream) {
-  {
-    const Lock lock(mutex_);
-    stream = std::exchange(unfinished_, nullptr);
+CUstream OwnStreams::Borrowed::from(OwnStreams& owner) {
+  if (std::exchange(owner_, &owner) == nullptr && alive_.emplace(owner.source_.lifetime)) {
+    {
+      const Lock lock(owner.mutex_);
+      if (!owner.unfinished_.empty())
+        held_.splice(held_.end(), owner.unfinished_, owner.unfinished_.begin());
+    }
+    if (held_.empty() && owner.create(held_.emplace_back()) != CUDA_SUCCESS) held_.clear();
   }
-  return stream != nullptr ? CUDA_SUCCESS : create(stream);
+  return held_.empty() ? nullptr : held_.front();
 }
 
-void OwnStreams::give_back(CUstream stream) {
-  if (destroy_if_finished(stream)) return;
-  const Lock lock(mutex_);
-  if (CUstream other = std::exchange(unfinished_, stream)) adopted_.push_back(other);
+OwnStreams::Borrowed::~Borrowed() {
+  if (held_.empty()) return;
+  const ContextScope scope(owner_->source_.context);
+  const RelaxedCapture relaxed;
+  if (!must_keep_ && destroy_if_finished(held_.front())) return;
+  const Lock lock(owner_->mutex_);
+  owner_->unfinished_.splice(owner_->unfinished_.end(), held_);
 }
 
 CUresult OwnStreams::work_stream(CUstream& stream) {
@@ -107,7 +114,8 @@ void OwnStreams::clear() {
   const Lock lock(mutex_);
   has_callback_thread_ = false;
   streams_before_page_is_used_ = 0;
-  work_stream_ = unfinished_ = nullptr;
+  work_stream_ = nullptr;
+  unfinished_.clear();
   with_frees_.clear();
   adopted_.clear();
 }

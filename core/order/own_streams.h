@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <optional>
 #include <unordered_set>
 
 #include "core/base/units.h"
@@ -20,10 +21,23 @@ class OwnStreams {
   // A non-blocking stream for gpumem's own work, made on first use.
   CUresult work_stream(CUstream& stream);
 
-  // The same for one task. It is given back at once, since the driver takes a page of the card for
-  // every few streams that exist together. Earlier work on it may be unfinished.
-  CUresult borrow(CUstream& stream);
-  void give_back(CUstream stream);
+  // The same for one task. It is given back after that, since the driver takes a page of the card
+  // for every few streams that exist together. Earlier work on it may be unfinished.
+  class Borrowed {
+   public:
+    // After a cuCtxWaitEvent the driver can call a stream idle that is not, so it is then kept.
+    explicit Borrowed(const std::atomic<bool>& has_context_waits) : must_keep_(has_context_waits) {}
+    ~Borrowed();
+
+    // Made at the first call. Null if it cannot be.
+    CUstream from(OwnStreams& owner);
+
+   private:
+    const std::atomic<bool>& must_keep_;
+    std::optional<Gate::Pass> alive_;
+    OwnStreams* owner_ = nullptr;
+    std::list<CUstream> held_;  // One at most. A list can be joined to another without allocating.
+  };
 
   // The page that the driver took for one of these streams, until the program's streams fill it.
   size_t bytes_taken() const { return streams_before_page_is_used_ > 0 ? kDriverPage : 0; }
@@ -53,7 +67,7 @@ class OwnStreams {
   std::atomic<bool> has_callback_thread_{false};
   std::atomic<int> streams_before_page_is_used_{0};
   CUstream work_stream_ GUARDED_BY(mutex_) = nullptr;
-  CUstream unfinished_ GUARDED_BY(mutex_) = nullptr;  // It was given back while still at work.
+  std::list<CUstream> unfinished_ GUARDED_BY(mutex_);  // Given back while perhaps still at work.
   std::unordered_set<CUstream> with_frees_ GUARDED_BY(mutex_);
   std::list<CUstream> adopted_ GUARDED_BY(mutex_);
 };

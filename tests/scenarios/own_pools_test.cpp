@@ -178,6 +178,23 @@ TEST(OwnPools, MovesDoNotPileUpWhileTheStreamIsBehind) {
   }
 }
 
+TEST(OwnPools, GrowingBuffersKeepTheBoundWhileTheStreamIsBehind) {
+  NEEDS_SIMULATOR();
+  scenario({}, [] {
+    CUmemoryPool pool = pool_that_keeps(UINT64_MAX);
+    CUstream stream = new_stream();
+    sim->hold(stream);
+    std::array<CUdeviceptr, 3> blocks{};
+    for (size_t bytes = 64 * kMiB; bytes < 400 * kMiB; bytes += 2 * kMiB) {
+      CUdeviceptr& block = blocks[bytes / (2 * kMiB) % blocks.size()];
+      if (block != 0) OK(cu.MemFreeAsync(block, stream));
+      OK(cu.MemAllocFromPoolAsync(&block, bytes, pool, stream));
+    }
+    const uint64_t most_used = pool_attribute(kMostUsed, pool);
+    REQUIRE_AT_MOST(pool_attribute(kReserved, pool), most_used + most_used / 4 + kAllowance);
+  });
+}
+
 TEST(OwnPools, OneThatIsLeftToTheDriverIsTrimmedOnlyByTheProgram) {
   scenario({"GPUMEM_IDLE_RELEASE=50ms"}, [] {
     CUmemoryPool pool = new_pool(512 * kMiB);

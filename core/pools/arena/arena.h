@@ -131,7 +131,7 @@ class Arena final : public Pool {
   // In arena_growth.cpp.
   CUresult grow(StreamHeap& stream, size_t size, size_t most_extra, Overflow* overflow)
       REQUIRES(mutex_);
-  bool should_move_chunks(size_t needed, size_t growth) REQUIRES(mutex_);
+  bool should_move_chunks(const StreamHeap& stream, size_t needed, size_t growth) REQUIRES(mutex_);
   void share_growth(StreamHeap& stream, size_t size, Span growth) REQUIRES(mutex_);
   Span choose_growth(StreamHeap& stream, size_t size, size_t least, size_t spare = 0)
       REQUIRES(mutex_);

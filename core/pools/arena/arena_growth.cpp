@@ -14,7 +14,7 @@ constexpr int kRemapTimeShare = 50;
 constexpr Duration kRemapHeadStart = std::chrono::seconds(2);
 
 // Moves whose old addresses a stream may still use. One call unmaps them all when it catches up.
-constexpr size_t kMostPendingMoves = 64;
+constexpr ptrdiff_t kMostPendingMoves = 64;
 
 // Failing half-way through a growth this large would be slow, and starve others meanwhile.
 constexpr size_t kGrowthWorthChecking = 256 * kMiB;
@@ -37,7 +37,7 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra, Overflo
   Span growth;
   GPUMEM_TRY(find_room(stream, size, step, 0, growth));
   const size_t needed = std::max(most_needed_.get(), used_bytes() + size);
-  if (should_move_chunks(needed, growth.size())) {
+  if (should_move_chunks(stream, needed, growth.size())) {
     const Time start = now();
     size_t missing = 0;
     const bool is_enough = rearrange(stream, size, missing);
@@ -56,6 +56,8 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra, Overflo
     growth = choose_growth(stream, size, 0);
     result = chunks_.map(growth, overflow);
   }
+  if (size_t missing = 0; result == CUDA_ERROR_OUT_OF_MEMORY && rearrange(stream, size, missing))
+    return CUDA_SUCCESS;
   GPUMEM_TRY(result);
   peak_held_ = std::max(peak_held_.get(), held_bytes());
   most_needed_ = needed;
@@ -70,13 +72,16 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra, Overflo
 
 // Whether to move free chunks before `growth` more bytes are mapped. `needed` is most_needed_, with
 // this request.
-bool Arena::should_move_chunks(size_t needed, size_t growth) {
+bool Arena::should_move_chunks(const StreamHeap& stream, size_t needed, size_t growth) {
   const bool has_time = held_bytes() + growth > peak_held_ && free_bytes() >= kSlack / 2 &&
                         now() > no_remap_until_ - kRemapHeadStart;
   // Bytes under a release threshold cannot go back, so only moving them keeps the peak's bound.
   const bool must_move = account.bounds.like_plain && program_pool.has_threshold &&
                          held_bytes() + growth > needed + needed / 4 + kSlack;
-  return ((has_time || must_move) && moved_.size() < kMostPendingMoves) ||
+  // A step that only repeats grows instead while its stream is far behind, as in the driver's pool.
+  const bool is_behind = needed == most_needed_ &&
+                         std::ranges::count(moved_, &stream, &Moved::user) >= kMostPendingMoves;
+  return ((has_time || must_move) && !is_behind) ||
          clearly_lacks(growth, static_cast<CUdevice>(account.device));
 }
 
