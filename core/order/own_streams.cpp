@@ -20,7 +20,8 @@ size_t free_on_card() {
 
 }  // namespace
 
-// The driver keeps the page for later streams. The program would have needed it for its next one.
+// Notes whether the driver took a page of the card for the stream. It keeps that page for later
+// streams, so on plain CUDA the program's next stream would have taken it.
 CUresult OwnStreams::create(CUstream& stream) {
   const ContextScope scope(source_.context);
   const size_t before = free_on_card();

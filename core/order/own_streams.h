@@ -39,7 +39,8 @@ class OwnStreams {
     std::list<CUstream> held_;  // One at most. A list can be joined to another without allocating.
   };
 
-  // The page that the driver took for one of these streams, until the program's streams fill it.
+  // The page that the driver took for one of these streams, until the program has more streams than
+  // it had then, and so needs that page itself.
   size_t bytes_taken() const { return streams_before_page_is_used_ > 0 ? kDriverPage : 0; }
   void note_programs_stream(bool is_made);
 

@@ -145,14 +145,20 @@ int open_unshared(std::string& path) {
   return descriptor;
 }
 
+std::string first_free_name(const std::string& path) {
+  std::string name = path;
+  struct stat status {};
+  for (int number = 2; lstat(name.c_str(), &status) == 0; ++number)
+    name = path + std::to_string(number);
+  return name;
+}
+
 std::optional<std::string> name_to_keep_as(const std::string& path) {
   struct stat status {};
   if (!mode_of(path) || stat(path.c_str(), &status) != 0 || status.st_size == 0)
     return std::nullopt;
   if (is_a_runs_output(first_bytes(path))) return path + ".prev";
-  std::string name = path + ".orig";
-  for (int number = 2; lstat(name.c_str(), &status) == 0; ++number)
-    name = fmt::format("{}.orig{}", path, number);
+  const std::string name = first_free_name(path + ".orig");
   warn(printable(path) + " was no report or trace, so it is kept as " + printable(name));
   return name;
 }

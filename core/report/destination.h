@@ -32,6 +32,9 @@ void note_start_of_run();
 // Opens `path` empty, or if another process of this run has it, "name.PID.ext". -1 on failure.
 int open_unshared(std::string& path);
 
+// The path, or if that is taken, the path with 2, 3 and so on after it.
+std::string first_free_name(const std::string& path);
+
 // For a file that an output is to replace: NAME.prev if it is an earlier run's. Any other gets a
 // name that is free, and a message. Empty if there is nothing to keep.
 std::optional<std::string> name_to_keep_as(const std::string& path);

@@ -103,11 +103,12 @@ void find_contradictions(ParsedSettings& parsed, const Given& given) {
 
 void find_doubts(ParsedSettings& parsed, const Given& given) {
   const Settings& s = parsed.settings;
-  const std::string name = given.contains("GPUMEM_REPORT_FORMAT") ? "" : lower_case(s.report.path);
-  if (name.ends_with(".html") || name.ends_with(".htm"))
+  const std::string format =
+      given.contains("GPUMEM_REPORT_FORMAT") ? "" : format_implied_by(s.report.path);
+  if (format == "html")
     parsed.warnings.push_back(printable(s.report.path) +
                               " gets text, unless `gpumem run` starts the program.");
-  if (name.ends_with(".perfetto.json") || name.ends_with(".perfetto") || name.ends_with(".csv")) {
+  if (format == "perfetto" || format == "rmm") {
     parsed.warnings.push_back(printable(s.report.path) +
                               " gets the report, which has no events. For that format, set "
                               "GPUMEM_TRACE and convert the trace with `gpumem report`.");

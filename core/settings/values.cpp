@@ -110,6 +110,19 @@ std::optional<Duration> parse_duration(std::string_view text) {
   return std::chrono::milliseconds(*count);
 }
 
+std::string format_implied_by(const std::string& path) {
+  const std::string name = lower_case(path);
+  for (const auto& [ending, format] : {std::pair(".html", "html"),
+                                       {".htm", "html"},
+                                       {".perfetto.json", "perfetto"},
+                                       {".perfetto", "perfetto"},
+                                       {".json", "json"},
+                                       {".csv", "rmm"}}) {
+    if (name.ends_with(ending)) return format;
+  }
+  return "text";
+}
+
 std::string canonical(const Amount& amount) {
   return amount.percent ? fmt::format("{}%", *amount.percent)
                         : in_largest_unit(amount.bytes, kSizeUnits);

@@ -17,6 +17,9 @@ std::optional<size_t> parse_size(std::string_view text);
 std::optional<Amount> parse_amount(std::string_view text);
 std::optional<Duration> parse_duration(std::string_view text);
 
+// What the ending of a file's name asks for: "html", "perfetto", "json", "rmm" or else "text".
+std::string format_implied_by(const std::string& path);
+
 std::string canonical(const Amount& amount);
 std::string canonical(Duration duration);
 

@@ -135,17 +135,8 @@ TEST(SpillCopies, BatchThatTouchesNoSpilledBlockGoesToTheDriverWhole) {
 TEST(SpillCopies, BatchOnTheProgramsMappingsIsSplitOnlyWhereItReachesOneThatSpilled) {
   NEEDS_SIMULATOR();
   scenario({"GPUMEM_SPILL=64M", "GPUMEM_LIMIT=64M"}, [] {
-    const CUmemAllocationProp properties = device_memory_properties();
     constexpr size_t kEach = 64 * kMiB;
-    CUdeviceptr start = 0;
-    OK(cu.MemAddressReserve(&start, 2 * kEach, 0, 0, 0));
-    for (const CUdeviceptr at : {start, start + kEach}) {
-      CUmemGenericAllocationHandle handle = 0;
-      OK(cu.MemCreate(&handle, kEach, &properties, 0));
-      OK(cu.MemMap(at, kEach, 0, handle, 0));
-    }
-    const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    OK(cu.MemSetAccess(start, 2 * kEach, &access, 1));
+    const CUdeviceptr start = two_mappings_in_a_row(kEach);
     const CUdeviceptr host = address_of(pinned_block(kCopied));
     for (const size_t before_the_seam : {kCopied, kCopied * 3 / 4}) {
       copy_in_batch(start + kEach - before_the_seam, host, CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,

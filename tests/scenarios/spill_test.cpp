@@ -207,16 +207,7 @@ TEST(Spill, CopyWithinTheCardDoesNotWaitForEarlierWork) {
 // As in PyTorch's expandable segments.
 TEST(Spill, BatchCopyCanRunFromTheCardIntoASpilledMapping) {
   scenario(kSpills, [] {
-    const CUmemAllocationProp properties = device_memory_properties();
-    const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    CUdeviceptr range = 0;
-    OK(cu.MemAddressReserve(&range, 2 * kRoom, 0, 0, 0));
-    for (const CUdeviceptr half : {range, range + kRoom}) {
-      CUmemGenericAllocationHandle handle = 0;
-      OK(cu.MemCreate(&handle, kRoom, &properties, 0));
-      OK(cu.MemMap(half, kRoom, 0, handle, 0));
-      OK(cu.MemSetAccess(half, kRoom, &access, 1));
-    }
+    const CUdeviceptr range = two_mappings_in_a_row(kRoom);
     const std::vector<int> pageable(kKiB, 7);
     CUdeviceptr from = address_of(pageable.data());
     size_t bytes = pageable.size() * sizeof(int);

@@ -228,6 +228,20 @@ CUmemAllocationProp device_memory_properties() {
   return properties;
 }
 
+CUdeviceptr two_mappings_in_a_row(size_t bytes_each) {
+  const CUmemAllocationProp properties = device_memory_properties();
+  const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  CUdeviceptr range = 0;
+  OK(cu.MemAddressReserve(&range, 2 * bytes_each, 0, 0, 0));
+  for (const CUdeviceptr half : {range, range + bytes_each}) {
+    CUmemGenericAllocationHandle handle = 0;
+    OK(cu.MemCreate(&handle, bytes_each, &properties, 0));
+    OK(cu.MemMap(half, bytes_each, 0, handle, 0));
+    OK(cu.MemSetAccess(half, bytes_each, &access, 1));
+  }
+  return range;
+}
+
 size_t free_bytes() {
   size_t free = 0;
   size_t total = 0;

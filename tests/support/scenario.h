@@ -55,6 +55,7 @@ CUmemoryPool new_pool(size_t most_bytes = 0,
 CUmemoryPool default_pool(int ordinal = 0);
 uint64_t pool_attribute(CUmemPool_attribute attribute, CUmemoryPool pool = default_pool());
 CUmemAllocationProp device_memory_properties();
+CUdeviceptr two_mappings_in_a_row(size_t bytes_each);  // Each is of a cuMemCreate of its own.
 size_t free_bytes();
 
 // A way to allocate, and the free that goes with it.

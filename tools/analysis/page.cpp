@@ -114,7 +114,7 @@ void PageWriter::name_failures(Report& report) {
   for (FailedAllocation& failure : report.failed) symbolizer_.resolve(failure.stack);
 }
 
-// Of two copies, the one that goes on longer stays. False if that is the earlier one.
+// Removes a shorter copy of the report from the page. False if one that is no shorter is there.
 bool PageWriter::make_way_for(const Report& report) {
   const auto copy =
       std::ranges::find_if(reports_, [&](const Report& each) { return report.is_copy_of(each); });

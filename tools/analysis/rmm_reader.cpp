@@ -253,7 +253,7 @@ class RmmReader : public Source {
   char delimiter_ = ',';
   std::array<size_t, kColumnNames.size()> columns_{kThread,  kTime, kAction,
                                                    kPointer, kSize, kStream};
-  ptrdiff_t shift_ = 0;    // From those, on this line.
+  ptrdiff_t shift_ = 0;    // How many fields further on they are in the current line.
   bool has_line_ = false;  // The first row has been read, in search of a header.
   uint64_t passed_over_ = 0;
   std::optional<int64_t> clock_;

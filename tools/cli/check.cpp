@@ -135,7 +135,8 @@ Command check_command() {
       throw Failure("--max-growth needs --after, with a mark or a time", kUsageStatus);
     if (options->baseline.empty() && !options->tolerance.empty())
       throw Failure("--tolerance needs --baseline", kUsageStatus);
-    options->files = files;
+    options->files = without_repeats(files);
+    options->baseline = without_repeats(options->baseline);
     return check(*options);
   };
   return command;

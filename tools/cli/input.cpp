@@ -98,7 +98,7 @@ std::vector<std::string> without_repeats(std::vector<std::string> paths) {
 Processes read_processes(const std::vector<std::string>& paths,
                          const std::optional<Window>& window) {
   Processes found;
-  for (const std::string& path : without_repeats(paths)) {
+  for (const std::string& path : paths) {
     Input input(path);
     if (input.is_report() && !window) {
       found.reports.push_back(input.report());

@@ -30,7 +30,7 @@ class Input {
   std::unique_ptr<Source> source_;
 };
 
-// Patterns that overlap name a file twice.
+// Each file once, since shell patterns that overlap name some twice.
 std::vector<std::string> without_repeats(std::vector<std::string> paths);
 
 // A report for each process that the files are of. Its call sites are not yet resolved.

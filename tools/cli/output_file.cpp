@@ -1,6 +1,5 @@
 #include "tools/cli/output_file.h"
 
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -9,6 +8,7 @@
 #include "core/base/text.h"
 #include "core/os/output.h"
 #include "core/report/destination.h"
+#include "core/settings/values.h"
 #include "tools/cli/failure.h"
 #include "tools/cli/input.h"
 
@@ -24,8 +24,8 @@ std::optional<std::string> backup_name(const std::string& path, Keep keep) {
   try {
     Input input(path);
     const std::string format = format_implied_by(path);
-    if (input.is_report() && (keep == Keep::kRecordings || format == "perfetto")) return {};
     if (input.is_report()) {
+      if (keep == Keep::kRecordings || format == "perfetto") return {};
       const Report report = input.report();
       if (report.backend == kRecording || report.processes > 1) return {};
     }
@@ -33,28 +33,11 @@ std::optional<std::string> backup_name(const std::string& path, Keep keep) {
   } catch (const Failure&) {
     if (keep != Keep::kAnyFile) return {};
   }
-  std::string name = path + ".prev";
-  for (int number = 2; fs::exists(fs::symlink_status(name)); ++number) {
-    if (!is_original) return {};
-    name = fmt::format("{}.prev{}", path, number);
-  }
-  return name;
+  const std::string name = first_free_name(path + ".prev");
+  return is_original || name == path + ".prev" ? std::optional(name) : std::nullopt;
 }
 
 }  // namespace
-
-std::string format_implied_by(const std::string& path) {
-  const std::string name = lower_case(path);
-  for (const auto& [ending, format] : {std::pair(".html", "html"),
-                                       {".htm", "html"},
-                                       {".perfetto.json", "perfetto"},
-                                       {".perfetto", "perfetto"},
-                                       {".json", "json"},
-                                       {".csv", "rmm"}}) {
-    if (name.ends_with(ending)) return format;
-  }
-  return "text";
-}
 
 void write_output(const std::string& path, FunctionRef<void(std::FILE*)> write, Keep keep) {
   const bool to_stdout = path.empty() || path == "-" || path == "stdout";

@@ -8,9 +8,6 @@
 
 namespace gpumem {
 
-// What the ending of a file's name asks for: "html", "perfetto", "json", "rmm" or else "text".
-std::string format_implied_by(const std::string& path);
-
 // Which files are backed up as NAME.prev before they are replaced. In "-o run.*", the shell has
 // made the first input the output.
 enum class Keep { kRecordings, kReportsToo, kAnyFile };

@@ -1,6 +1,7 @@
 // gpumem report
 #include <filesystem>
 
+#include "core/settings/values.h"
 #include "tools/analysis/analysis.h"
 #include "tools/analysis/exports.h"
 #include "tools/analysis/page.h"

@@ -5,11 +5,11 @@
 #include "core/os/identity.h"
 #include "core/os/output.h"
 #include "core/report/destination.h"
+#include "core/settings/values.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/executable.h"
 #include "tools/cli/installation.h"
 #include "tools/cli/last_states.h"
-#include "tools/cli/output_file.h"
 #include "tools/cli/setting_flags.h"
 #include "tools/cli/supervisor.h"
 
