@@ -40,8 +40,12 @@ bool is_failed_call(const std::string& word) {
 // its way, or get its free memory back.
 bool promises_nothing(const std::string& expected, const std::string& actual) {
   return (expected == "printf=missing" || expected == "waited=no" || expected == "ended=no" ||
-          expected == "free_as_before=no") &&
+          figure(expected, kFreeChange).value_or(0) != 0) &&
          is_value(actual);
+}
+
+bool are_both(const char* name, const std::string& expected, const std::string& actual) {
+  return figure(expected, name) && figure(actual, name);
 }
 
 // Numbers change as a program shrinks, and words such as "missing" do not.
@@ -88,7 +92,9 @@ std::vector<Difference> compare(const Program& program, const Transcript& refere
     const std::vector<std::string> actual = words_of(subject[step]);
     for (size_t i = 0; i < std::min(expected.size(), actual.size()); ++i) {
       if (expected[i] == actual[i] || promises_nothing(expected[i], actual[i])) continue;
-      if (is_crowded && figure(expected[i], kCardPeak) && figure(actual[i], kCardPeak)) continue;
+      if (is_crowded && are_both(kCardPeak, expected[i], actual[i])) continue;
+      if (are_both(kCardNow, expected[i], actual[i])) continue;
+      if (are_both(kPinnedNow, expected[i], actual[i])) continue;
       const std::optional<bool> within_bound = is_within_bound(expected[i], actual[i]);
       if (within_bound == true) continue;
       differences.push_back(

@@ -22,6 +22,12 @@ inline constexpr const char* kDied = "died";  // And then ":STATUS".
 inline constexpr const char* kCardPeak = "card_peak";
 inline constexpr const char* kPinnedPeak = "pinned_peak";
 
+// With nothing live: how far cuMemGetInfo has moved since the last such time, and what is held.
+// What is held is not compared. It is there to explain a change.
+inline constexpr const char* kFreeChange = "free_change";
+inline constexpr const char* kCardNow = "card_now";
+inline constexpr const char* kPinnedNow = "pinned_now";
+
 struct Difference {
   size_t step = 0;   // The program's length stands for its exit.
   std::string kind;  // Such as "free: cuMemFree:700 -> cuMemFree:0". It holds no values.

@@ -53,7 +53,7 @@ Program read_case(const std::string& path) {
 
 void print_transcript(const Plan& plan) {
   const Program program = program_for(plan, plan.seed, describe(plan.subject));
-  const Run result = run(plan.subject, program);
+  const Run result = run_subject(plan, program);
   for (size_t i = 0; i < result.transcript.size(); ++i) {
     std::cout << (i < program.size() ? to_text(program[i]) : "") << "  # " << result.transcript[i]
               << "\n";

@@ -189,6 +189,11 @@ Program program_for(const Plan& plan, uint64_t seed, const Machine& machine) {
                                       : generate(seed, plan.steps, machine);
 }
 
+Run run_subject(const Plan& plan, const Program& program) {
+  if (!plan.subject.measures_memory) return run(plan.subject, program);
+  return run_subject(plan, program, run(plan.reference, program).transcript);
+}
+
 Results search(const Plan& plan) { return Search(plan).finish(); }
 
 }  // namespace gpumem::differential

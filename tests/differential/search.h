@@ -52,4 +52,7 @@ struct Results {
 Program program_for(const Plan& plan, uint64_t seed, const Machine& machine);
 Results search(const Plan& plan);
 
+// Runs the subject as search() would, so a crowded program gets the room that the reference needs.
+Run run_subject(const Plan& plan, const Program& program);
+
 }  // namespace gpumem::differential

@@ -101,8 +101,13 @@ TEST(Comparison, HoldsPeaksToAQuarterMoreAnd64MiB) {
     EXPECT_EQ(kinds_of(run_with(400 << 20), run_with(564 << 20)).size(), 0U);
     EXPECT_EQ(kinds_of(run_with(400 << 20), run_with((564 << 20) + 1)).size(), 1U);
   }
-  EXPECT_EQ(kinds_of({"free_as_before=yes"}, {"free_as_before=no"}).size(), 1U);
-  EXPECT_EQ(kinds_of({"free_as_before=no"}, {"free_as_before=yes"}).size(), 0U);
+}
+
+TEST(Comparison, WantsFreeMemoryBackWhereverPlainCudaGetsIt) {
+  EXPECT_EQ(kinds_of({"free_change=0"}, {"free_change=-2097152"}).size(), 1U);
+  EXPECT_EQ(kinds_of({"free_change=0"}, {"free_change=2097152"}).size(), 1U);
+  EXPECT_EQ(kinds_of({"free_change=-2097152"}, {"free_change=0"}).size(), 0U);
+  EXPECT_EQ(kinds_of({"card_now=0 pinned_now=0"}, {"card_now=9 pinned_now=9"}).size(), 0U);
 }
 
 TEST(Memory, PlainRunsAgreeAndTakeEveryUsageStep) {
@@ -134,6 +139,14 @@ TEST(Memory, ACrowdedCardHasOnlyTheRoomThatItWasGiven) {
   const Transcript seen = run(side, program).transcript;
   EXPECT_EQ(words_of(seen.at(1)).at(0), "cuMemAlloc:0");
   EXPECT_EQ(words_of(seen.at(2)).at(0), "cuMemAlloc:2");
+}
+
+TEST(Memory, AProgramThatIsOnlyShownIsCrowdedToo) {
+  Plan plan = simulated_plan(1);
+  plan.compare_memory();
+  plan.room_share = 0.5;
+  const Program program = parse_program("t0 c0 crowd\nt0 c0 malloc b0 268435456");
+  EXPECT_EQ(words_of(run_subject(plan, program).transcript.at(1)).at(0), "cuMemAlloc:2");
 }
 
 TEST(Search, RefusesALibraryThatIsNotThere) {

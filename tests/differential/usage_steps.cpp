@@ -1,5 +1,6 @@
 // Steps of the programs that compare how much memory is used.
 #include "core/base/units.h"
+#include "tests/differential/comparison.h"
 #include "tests/differential/steps.h"
 #include "tests/differential/world.h"
 
@@ -72,8 +73,12 @@ void look_for_leaks(World& w, const Operands& /*operands*/) {
   size_t free = 0;
   size_t total = 0;
   if (!CALL(w, MemGetInfo, &free, &total)) return;
-  if (w.last_free_bytes) w.note("free_as_before", free == w.last_free_bytes ? "yes" : "no");
+  if (w.last_free_bytes) w.note(kFreeChange, static_cast<int64_t>(free - *w.last_free_bytes));
   w.last_free_bytes = free;
+  if (w.driver() == nullptr || !w.driver()->meter) return;
+  const Meter::Held held = w.driver()->meter->sample();
+  w.note(kCardNow, held.card);
+  w.note(kPinnedNow, held.pinned);
 }
 
 }  // namespace
