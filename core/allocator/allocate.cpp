@@ -156,6 +156,12 @@ CUresult Allocator::take_on_miss(const Route& route, Request request, Block*& bl
     request.most_extra = std::min(request.most_extra, room - growth);
   }
   reclaimer_.clear_way(pool, request);
+  if (pool.traits.caches && pool.traits.backing == Pool::Backing::kAllocation &&
+      !pool.traits.kind.host_can_read) {
+    const size_t room =
+        rescue_.prepare_for(route.context->device, round_up(request.bytes, kDriverPage));
+    request.most_extra = std::min(request.most_extra, room);
+  }
   GPUMEM_TRY(pool.create(request, block));
   if (!pool.traits.caches && pool.traits.backing == Pool::Backing::kAllocation)
     memory.statistics.count(route.why);
@@ -177,7 +183,9 @@ void Allocator::fill(const Request& request, const Route& route) const {
   const NoCancellation no_cancellation;
   const RelaxedCapture relaxed;
   CUstream stream = request.stream;
-  if (stream == nullptr && route.context->own_streams().work_stream(stream) != CUDA_SUCCESS) return;
+  if (stream == nullptr &&
+      route.context->own_streams().get(OwnStreams::Use::kWork, stream) != CUDA_SUCCESS)
+    return;
   driver.cuMemsetD8Async(request.address(), byte, request.bytes, stream);
   if (request.stream == nullptr) driver.cuStreamSynchronize(stream);
 }

@@ -71,9 +71,13 @@ CUresult ContextCalls::destroy_green(Forward forward, CUgreenCtx green) {
   if (context == nullptr) return forward();
   context->wait_as_far_as_possible();  // Its work may outlive it.
   const Lock lock(mutex_);
+  const auto destroy_with_streams = [&] {
+    context->own_streams().destroy_all();
+    return forward();
+  };
   const auto end = [&] {
     mutex_.check_held();
-    return maybe_end(context, Ending::kOnPurpose, forward, &succeeded);
+    return maybe_end(context, Ending::kOnPurpose, destroy_with_streams, &succeeded);
   };
   return release(end, context->device.properties.ordinal);
 }

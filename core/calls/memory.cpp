@@ -29,8 +29,7 @@ CUresult MemoryCalls::allocate_pitched(Forward forward, CUdeviceptr* result, siz
   return CUDA_SUCCESS;
 }
 
-// Idle bytes count as free, since any call can have them. So does the page for gpumem's streams, so
-// that a program that looks for leaks sees what it would see on plain CUDA.
+// Idle bytes count as free, since any call can have them.
 CUresult MemoryCalls::get_info(Forward forward, size_t* free, size_t* total) {
   Context* context = registry.current_context();
   if (context == nullptr) return forward();
@@ -44,6 +43,8 @@ CUresult MemoryCalls::get_info(Forward forward, size_t* free, size_t* total) {
     if (!pool->traits.kind.frees_on_stream && pool->idle_bytes() > 0)
       reclaimer.empty(*pool, Effort::kIfIdle);
   }
+  if (registry.pinned.idle_page_tables() > 0)
+    reclaimer.reclaim(registry.pinned, {}, Effort::kIfIdle);
   // Bytes that went back between the driver's answer and the count of idle ones would be in
   // neither.
   const Time deadline = now() + kPatienceForTidying;
@@ -51,11 +52,11 @@ CUresult MemoryCalls::get_info(Forward forward, size_t* free, size_t* total) {
     const unsigned tidyings = device.tidyings;
     GPUMEM_TRY(forward());
     if (free == nullptr) break;
+    device.note_free_on_card(*free);
     // Which of an arena's idle bytes are on the host is not known here.
     const size_t idle =
         excess(device.sum(&Pool::spare_bytes), device.spilled) + device.pending.bytes();
-    *free = std::min(
-        {*free + idle + context->own_streams().bytes_taken(), device.total, device.quota_left()});
+    *free = std::min({*free + idle, device.total, device.quota_left()});
     if ((tidyings % 2 == 0 && tidyings == device.tidyings) || now() > deadline) break;
   }
   if (total != nullptr) *total = std::min(*total, device.limit.value_or(SIZE_MAX));

@@ -1,11 +1,10 @@
 // The streams that gpumem makes or keeps in one context.
 #pragma once
 
+#include <array>
 #include <list>
-#include <optional>
 #include <unordered_set>
 
-#include "core/base/units.h"
 #include "core/order/timeline.h"
 
 namespace gpumem {
@@ -18,31 +17,19 @@ class OwnStreams {
  public:
   explicit OwnStreams(EventSource& source) : source_(source) {}
 
-  // A non-blocking stream for gpumem's own work, made on first use.
-  CUresult work_stream(CUstream& stream);
+  // Each has a non-blocking stream, so that none is behind another's work.
+  enum class Use { kWork, kReleases, kCallback };
 
-  // The same for one task. It is given back after that, since the driver takes a page of the card
-  // for every few streams that exist together. Earlier work on it may be unfinished.
-  class Borrowed {
-   public:
-    // After a cuCtxWaitEvent the driver can call a stream idle that is not, so it is then kept.
-    explicit Borrowed(const std::atomic<bool>& has_context_waits) : must_keep_(has_context_waits) {}
-    ~Borrowed();
+  // For a new context. Later, making a stream could fail on a full card or wait for a kernel. The
+  // driver takes a page of the card for every four streams, so this makes four: the program's own
+  // streams then lower its free memory just when they would on plain CUDA.
+  void create_all();
 
-    // Made at the first call. Null if it cannot be.
-    CUstream from(OwnStreams& owner);
+  // Makes the stream if it does not exist yet.
+  CUresult get(Use use, CUstream& stream);
 
-   private:
-    const std::atomic<bool>& must_keep_;
-    std::optional<Gate::Pass> alive_;
-    OwnStreams* owner_ = nullptr;
-    std::list<CUstream> held_;  // One at most. A list can be joined to another without allocating.
-  };
-
-  // The page that the driver took for one of these streams, until the program has more streams than
-  // it had then, and so needs that page itself.
-  size_t bytes_taken() const { return streams_before_page_is_used_ > 0 ? kDriverPage : 0; }
-  void note_programs_stream(bool is_made);
+  // For a green context, whose streams would outlive it.
+  void destroy_all();
 
   // For when async calls reach the driver. Driver 580 then needs its callback thread to end a
   // per-thread stream that is at work, and hangs if it has to start it from the ending thread.
@@ -61,14 +48,10 @@ class OwnStreams {
   void clear();
 
  private:
-  CUresult create(CUstream& stream);
-
   EventSource& source_;
   Mutex<Rank::kLeaf> mutex_;
   std::atomic<bool> has_callback_thread_{false};
-  std::atomic<int> streams_before_page_is_used_{0};
-  CUstream work_stream_ GUARDED_BY(mutex_) = nullptr;
-  std::list<CUstream> unfinished_ GUARDED_BY(mutex_);  // Given back while perhaps still at work.
+  std::array<CUstream, 4> own_ GUARDED_BY(mutex_){};  // By Use.
   std::unordered_set<CUstream> with_frees_ GUARDED_BY(mutex_);
   std::list<CUstream> adopted_ GUARDED_BY(mutex_);
 };

@@ -61,6 +61,10 @@ class Account {
   bool could_ever_serve(size_t bytes) const { return bytes <= total + bounds.spill; }
   size_t held_on_card() const { return excess(held, spilled); }
 
+  // The driver's last answer, less what gpumem has taken since.
+  size_t free_on_card() const { return excess(total, held_on_card() + taken_by_others); }
+  void note_free_on_card(size_t free) { taken_by_others = excess(total, free + held_on_card()); }
+
   // GPUMEM_LIMIT. Without one these do nothing. What may spill comes on top.
   bool take_quota(size_t bytes) {
     if (!limit) return true;

@@ -53,6 +53,9 @@ struct Memory : Account {
     return bytes;
   }
 
+  // For the host: about what its idle blocks' page tables take of each card, in whole MiB.
+  size_t idle_page_tables() const { return round_down(cached_bytes() / 512, kMiB); }
+
   size_t idle_managed_bytes() const {
     size_t bytes = 0;
     for (Pool* pool : pools) bytes += pool->is_managed() ? pool->idle_bytes() : 0;

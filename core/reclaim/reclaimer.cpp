@@ -184,11 +184,10 @@ bool Reclaimer::reclaim_from(Pool& pool, const Goal& goal, Effort effort) {
   const auto wanted = [&] {
     return std::min(bytes_wanted(goal, memory, pool), sliced ? kBytesInSlice : SIZE_MAX);
   };
-  OwnStreams::Borrowed stream(ordering_.program_waits_on_contexts);
   for (bool first = true; wanted() > 0 && pool.has_idle(goal.freed_by); first = false) {
     if (!first && now() > goal.deadline) return pool.traits.backing != Backing::kAllocation;
     if (pool.traits.backing == Backing::kAllocation) {
-      if (!evict(pool, {wanted, goal.freed_by, for_bound}, effort, stream)) return false;
+      if (!evict(pool, {wanted, goal.freed_by, for_bound}, effort)) return false;
       continue;
     }
     if (pool.traits.backing == Backing::kDriverPool) {
@@ -202,7 +201,7 @@ bool Reclaimer::reclaim_from(Pool& pool, const Goal& goal, Effort effort) {
 }
 
 // A little at a time, so that a launch waits only for that.
-bool Reclaimer::evict(Pool& pool, Pool::Goal goal, Effort effort, OwnStreams::Borrowed& stream) {
+bool Reclaimer::evict(Pool& pool, Pool::Goal goal, Effort effort) {
   Context& context = *context_of(pool);
   const Gate::Pass alive(context.lifetime());
   if (!alive) return false;
@@ -220,8 +219,8 @@ bool Reclaimer::evict(Pool& pool, Pool::Goal goal, Effort effort, OwnStreams::Bo
   if (ordering_.skipped_waits.completed_until() != kEndOfTime) return false;
   const RelaxedCapture relaxed;
   context.own_streams().start_callback_thread();
-  goal.stream = stream.from(context.own_streams());
-  return goal.stream != nullptr && evict_past_work(pool, goal);
+  return context.own_streams().get(OwnStreams::Use::kReleases, goal.stream) == CUDA_SUCCESS &&
+         evict_past_work(pool, goal);
 }
 
 // Even gpumem's own stream can be behind the program's work, as after cuCtxWaitEvent. So this waits

@@ -68,7 +68,7 @@ class Reclaimer {
  private:
   bool users_are_idle(const Pool& pool);
   bool reclaim_from(Pool& pool, const Goal& goal, Effort effort);
-  bool evict(Pool& pool, Pool::Goal goal, Effort effort, OwnStreams::Borrowed& stream);
+  bool evict(Pool& pool, Pool::Goal goal, Effort effort);
   bool evict_past_work(Pool& pool, Pool::Goal goal);
   bool while_idle(Context& context, FunctionRef<bool()> idle, FunctionRef<bool()> action);
   void show_driver_a_wait(Context& context);

@@ -1,18 +1,36 @@
 #include "core/reclaim/rescue.h"
 
 #include "core/base/cancellation.h"
+#include "core/driver/scopes.h"
 #include "core/os/neighbours.h"
 
 namespace gpumem {
 namespace {
 
 constexpr Duration kPatienceForNeighbour = std::chrono::seconds(1);
+constexpr size_t kNearlyFull = 128 * kMiB;
 
 }  // namespace
 
 void Rescue::release_at_once(Memory& memory) {
   reclaimer_.finish_driver_frees(memory);
   reclaimer_.reclaim(memory, {}, Effort::kIfIdle);
+}
+
+size_t Rescue::prepare_for(Device& device, size_t bytes) {
+  // Asking the driver costs as much as a small block, so far from full its last answer will do.
+  if (bytes > kDriverPage || (device.free_on_card() < kNearlyFull && device.idle_bytes() > 0)) {
+    const RelaxedCapture relaxed;
+    if (const std::optional<size_t> free = free_bytes(device)) device.note_free_on_card(*free);
+  }
+  const size_t lacking = excess(bytes, device.free_on_card());
+  if (lacking > 0 && lacking <= device.sum(&Pool::spare_bytes)) {
+    const size_t to_keep = excess(device.held, lacking + Chunks::kLargest);
+    reclaimer_.reclaim(device, {.amount = Goal::Amount::kDownTo, .bytes = to_keep},
+                       Effort::kPastWork);
+    if (bytes <= device.free_on_card()) device.statistics.rescued.add();
+  }
+  return excess(device.free_on_card(), bytes);
 }
 
 CUresult Rescue::recover(Forward attempt, Memory* memory, size_t bytes, bool may_wait) {
@@ -85,13 +103,18 @@ CUresult Rescue::recover(Forward attempt, Memory* memory, size_t bytes, bool may
     for (Backoff backoff; each.evictions > 0;) backoff.pause();
     return true;
   };
+  const auto from_page_tables = [&](Device& /*each*/) {
+    if (registry_.pinned.idle_page_tables() == 0) return false;
+    release_at_once(registry_.pinned);
+    return true;
+  };
   const auto next_door = [&](Device& each) {
     return ask_neighbours({each.properties.uuid, lacking(each)}).has_value();
   };
 
   // Other threads may be caching again meanwhile, and neighbours may make the request fit.
   if (works_after(just_enough) || works_after(at_once) || works_after(past_work) ||
-      works_after(patiently) || works_after(next_door))
+      works_after(from_page_tables) || works_after(patiently) || works_after(next_door))
     return result;
   if (!works_after(patiently)) works_after(at_once);
   return result;
@@ -124,7 +147,7 @@ size_t Rescue::shortfall(Device& device, size_t bytes) {
   if (!free || device.evictions > 0) return 0;
   const size_t overdue =
       std::min(device.overdue_bytes(), excess(device.total - *free, device.held_on_card()));
-  size_t idle = device.pending.bytes();
+  size_t idle = device.pending.bytes() + registry_.pinned.idle_page_tables();
   for (Pool* pool : device.pools) {
     // An arena can use its fragments itself, and counting its whole chunks takes long.
     const bool is_arena =

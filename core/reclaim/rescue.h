@@ -25,6 +25,11 @@ class Rescue {
   CUresult recover(Forward attempt, Memory* memory = nullptr, size_t bytes = 0,
                    bool may_wait = true);
 
+  // Before a cache asks the driver for `bytes`: gives idle ones back, with no wait, if the card
+  // lacks the room. A refusal would make the driver drop memory that it keeps for itself, and the
+  // program would find more free than on plain CUDA. Returns about how much is free beyond `bytes`.
+  size_t prepare_for(Device& device, size_t bytes);
+
   // All that can go without a wait.
   void release_at_once(Memory& memory);
 

@@ -112,6 +112,7 @@ Context* Registry::open_context(CUcontext handle, Origin origin) {
   if (++open_contexts_ > 1) ordering_.skipped_waits.forbid();
   context->is_primary = origin == Origin::kPrimary;
   context->open(handle);
+  if (!green && !settings_.forwards_all()) context->own_streams().create_all();
   on_context_(*context);
   return context;
 }

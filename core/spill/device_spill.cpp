@@ -23,7 +23,7 @@ size_t DeviceSpill::room_under_limit() const {
 
 // Asking the driver takes microseconds, so far from full its last answer will do.
 size_t DeviceSpill::room_on_card(size_t wanted) {
-  size_t free = excess(device.total, device.held_on_card() + device.taken_by_others);
+  size_t free = device.free_on_card();
   const Duration::rep time = coarse_now().time_since_epoch().count();
   if (time >= next_look_ || free < wanted + device.total / 16) {
     const std::vector<Context*> contexts = registry_.contexts(device);
@@ -31,7 +31,7 @@ size_t DeviceSpill::room_on_card(size_t wanted) {
     const RelaxedCapture relaxed;
     size_t total = 0;
     if (!contexts.empty() && driver.cuMemGetInfo(&free, &total) == CUDA_SUCCESS)
-      device.taken_by_others = excess(total, free + device.held_on_card());
+      device.note_free_on_card(free);
     next_look_ = time + kBetweenLooksAtCard.count();
   }
   return std::min(excess(free, headroom()), room_under_limit());

@@ -32,6 +32,7 @@ add_test(NAME differential_spill
 add_test(NAME differential_memory
          COMMAND differential --driver $<TARGET_FILE:sim> --memory --steps 200 --programs 100
                  --seconds 10 --shrink-seconds 20)
+set_tests_properties(differential_memory PROPERTIES ENVIRONMENT GPUSIM_TRAITS=driver_pages)
 set(crowded env GPUMEM_SPILL=2G $<TARGET_FILE:differential> --memory --room-share 0.6)
 add_test(NAME differential_crowded
          COMMAND ${crowded} --driver $<TARGET_FILE:sim> --steps 200 --programs 30 --seconds 3)

@@ -5,7 +5,6 @@
 namespace gpumem::test {
 namespace {
 
-constexpr size_t kDriverPage = 2 * kMiB;
 constexpr const char* kStreamsTakeMemory = "GPUSIM_TRAITS=stream_memory";
 constexpr const char* kCacheEverything = "GPUMEM_MAX_CACHED=100%";
 

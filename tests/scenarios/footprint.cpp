@@ -51,6 +51,12 @@ Figures measure_both(const std::function<int64_t(Meter&)>& body) {
   return {measure("GPUMEM_USE_POOL=0"), measure("GPUMEM_USE_POOL=1")};
 }
 
+void crowd_card_to(size_t room) {
+  const CUmemAllocationProp properties = device_memory_properties();
+  CUmemGenericAllocationHandle ballast = 0;
+  OK(cu.MemCreate(&ballast, round_down(free_bytes() - room, kDriverPage), &properties, 0));
+}
+
 uint64_t driver_allocations() {
   uint64_t count = 0;
   for (const char* function : {"cuMemAlloc_v2", "cuMemHostAlloc", "cuMemCreate", "cuMemAllocAsync",

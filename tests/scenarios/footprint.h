@@ -15,7 +15,6 @@ namespace gpumem::test {
 
 // What every bound allows on top of plain CUDA's figure.
 inline constexpr size_t kAllowance = 64 * kMiB;
-inline constexpr size_t kDriverPage = 2 * kMiB;
 
 inline int64_t peak_bound(int64_t plain) { return plain + plain / 4 + int64_t{kAllowance}; }
 
@@ -56,6 +55,9 @@ struct Figures {
   int64_t pooled = 0;
 };
 Figures measure_both(const std::function<int64_t(Meter&)>& body);
+
+// Leaves this much of the card, to the page.
+void crowd_card_to(size_t room);
 
 // Calls that got memory from the simulated driver.
 uint64_t driver_allocations();

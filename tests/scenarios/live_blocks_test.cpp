@@ -9,13 +9,6 @@ namespace {
 
 FOR_EACH_SOURCE(LiveBlocks);
 
-// Leaves this much of the card, to the page.
-void crowd_card_to(size_t room) {
-  const CUmemAllocationProp properties = device_memory_properties();
-  CUmemGenericAllocationHandle ballast = 0;
-  OK(cu.MemCreate(&ballast, round_down(free_bytes() - room, kDriverPage), &properties, 0));
-}
-
 TEST_P(LiveBlocks, LargeOnesThatJustFitStillFit) {
   const Source source = GetParam();
   NEEDS(!source.is_pinned());
@@ -150,31 +143,6 @@ TEST_P(LiveBlocks, FreeMemoryReturnsExactlyToItsEarlierValue) {
           REQUIRE_EQ(free_bytes(), before);
         }
       }
-    });
-  }
-}
-
-// Every fourth stream takes a page, and gpumem needs one to give a block back beside running work.
-TEST(LiveBlocksAndStreams, GivingBackBesideWorkLeavesFreeMemoryAsItWas) {
-  for (int streams = 0; streams < 4; ++streams) {
-    scenario({}, [&] {
-      CUstream busy = new_stream();
-      for (int i = 0; i < streams; ++i) new_stream();
-      const CUdeviceptr word = device_block(kKiB);
-      fill(word, 4, 1, busy);
-      OK(cu.CtxSynchronize());
-      const size_t before = free_bytes();
-      for (int round = 0; round < 3; ++round) OK(cu.MemFree(device_block(400 * kMiB)));
-      if (sim != nullptr) sim->hold(busy);
-      fill(word, 4, 1, busy, 200);
-      const CUdeviceptr larger = device_block(500 * kMiB);
-      if (sim != nullptr) {
-        REQUIRE_EQ(sim->calls("cuMemFreeAsync"), 1);
-        REQUIRE_EQ(sim->calls("cuStreamCreate") - sim->calls("cuStreamDestroy_v2"), streams + 1);
-        sim->release();
-      }
-      OK(cu.MemFree(larger));
-      REQUIRE_EQ(free_bytes(), before);
     });
   }
 }

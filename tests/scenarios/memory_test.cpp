@@ -60,6 +60,7 @@ TEST(Memory, BlockTooLargeToCacheIsNotLostWithTheStreamThatFreedIt) {
   scenario({"GPUMEM_MAX_CACHED=1M", "GPUMEM_IDLE_RELEASE=50ms"}, [] {
     constexpr size_t kBytes = 256 * kMiB;
     const size_t before = free_bytes();
+    const uint64_t own_streams = sim != nullptr ? sim->calls("cuStreamCreate") : 0;
     for (int round = 0; round < 4; ++round) {
       CUstream stream = new_stream();
       const CUdeviceptr block = device_block(kBytes);
@@ -73,8 +74,9 @@ TEST(Memory, BlockTooLargeToCacheIsNotLostWithTheStreamThatFreedIt) {
     }
     REQUIRE(eventually([&] { return free_bytes() + kBytes / 2 > before; }));
     if (sim == nullptr) return;
-    REQUIRE(eventually(
-        [] { return sim->calls("cuStreamDestroy_v2") == sim->calls("cuStreamCreate"); }));
+    REQUIRE(eventually([&] {
+      return sim->calls("cuStreamDestroy_v2") == sim->calls("cuStreamCreate") - own_streams;
+    }));
   });
 }
 

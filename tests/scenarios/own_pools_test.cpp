@@ -178,20 +178,46 @@ TEST(OwnPools, MovesDoNotPileUpWhileTheStreamIsBehind) {
   }
 }
 
+// Three buffers are replaced by larger ones in turn. Returns the stream.
+CUstream grow_buffers_on_held_stream(CUmemoryPool pool, size_t largest) {
+  CUstream stream = new_stream();
+  sim->hold(stream);
+  std::array<CUdeviceptr, 3> blocks{};
+  for (size_t bytes = 64 * kMiB; bytes < largest; bytes += 2 * kMiB) {
+    CUdeviceptr& block = blocks[bytes / (2 * kMiB) % blocks.size()];
+    if (block != 0) OK(cu.MemFreeAsync(block, stream));
+    OK(cu.MemAllocFromPoolAsync(&block, bytes, pool, stream));
+  }
+  return stream;
+}
+
 TEST(OwnPools, GrowingBuffersKeepTheBoundWhileTheStreamIsBehind) {
   NEEDS_SIMULATOR();
-  scenario({}, [] {
-    CUmemoryPool pool = pool_that_keeps(UINT64_MAX);
-    CUstream stream = new_stream();
-    sim->hold(stream);
-    std::array<CUdeviceptr, 3> blocks{};
-    for (size_t bytes = 64 * kMiB; bytes < 400 * kMiB; bytes += 2 * kMiB) {
-      CUdeviceptr& block = blocks[bytes / (2 * kMiB) % blocks.size()];
-      if (block != 0) OK(cu.MemFreeAsync(block, stream));
-      OK(cu.MemAllocFromPoolAsync(&block, bytes, pool, stream));
+  for (const size_t card : {4 * kGiB, 80 * kGiB}) {
+    for (const size_t largest : {300 * kMiB, 400 * kMiB}) {
+      scenario({"GPUSIM_MEMORY=" + std::to_string(card)}, [=] {
+        CUmemoryPool pool = pool_that_keeps(UINT64_MAX);
+        grow_buffers_on_held_stream(pool, largest);
+        const uint64_t most_used = pool_attribute(kMostUsed, pool);
+        REQUIRE_AT_MOST(pool_attribute(kReserved, pool), most_used + most_used / 4 + kAllowance);
+      });
     }
-    const uint64_t most_used = pool_attribute(kMostUsed, pool);
-    REQUIRE_AT_MOST(pool_attribute(kReserved, pool), most_used + most_used / 4 + kAllowance);
+  }
+}
+
+TEST(OwnPools, NoAllocationPaysForAllTheMovesThatPiledUp) {
+  NEEDS_SIMULATOR();
+  scenario({"GPUSIM_MEMORY=" + std::to_string(80 * kGiB)}, [] {
+    CUmemoryPool pool = pool_that_keeps(UINT64_MAX);
+    CUstream stream = grow_buffers_on_held_stream(pool, kGiB);
+    sim->release();
+    OK(cu.StreamSynchronize(stream));
+    for (int i = 0; i < 3; ++i) {
+      const uint64_t before = sim->calls("cuMemUnmap");
+      CUdeviceptr block = 0;
+      OK(cu.MemAllocFromPoolAsync(&block, kGiB, pool, stream));
+      REQUIRE_AT_MOST(sim->calls("cuMemUnmap") - before, 30);
+    }
   });
 }
 

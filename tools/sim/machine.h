@@ -47,8 +47,9 @@ struct CUctx_st {
   int retains = 0;
   CUcontext primary = nullptr;  // Set in a green context, whose handle is also its CUgreenCtx.
   unsigned flags = 0;
-  size_t bytes = 0;     // What it takes of the card for itself.
-  std::string printed;  // By kernels, and not yet flushed.
+  size_t bytes = 0;         // What it takes of the card for itself.
+  size_t stream_pages = 0;  // Some of those bytes.
+  std::string printed;      // By kernels, and not yet flushed.
   CUresult sticky = CUDA_SUCCESS;
   CUstream legacy = nullptr;
   std::map<uint64_t, CUstream> per_thread;
@@ -249,6 +250,7 @@ CUresult end_captures_in(CUcontext context);
 CUresult allocate(CUdeviceptr* address, size_t bytes, Allocation::Kind kind, unsigned flags = 0);
 CUresult begin_free();
 CUresult wait_and_free(CUdeviceptr address);
+void drop_unused_stream_pages(CUcontext context);
 bool take_memory(int device, size_t bytes);
 void return_memory(int device, size_t bytes);
 // Both return 0 when there are no addresses left, and the second also when the card is full.

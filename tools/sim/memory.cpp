@@ -25,7 +25,10 @@ CUresult allocate(CUdeviceptr* address, size_t bytes, Kind kind, unsigned flags)
   Allocation block{kind, bytes, 0, context->device, context, nullptr, flags, machine().next_id++};
   block.sync_memops = kind == Kind::kManaged;
   const CUdeviceptr start = place_block(block);
-  if (start == 0) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (start == 0) {
+    drop_unused_stream_pages(context);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
   // Unconfirmed: a request that cannot fit is not held up.
   if (kind == Kind::kDevice) wait_for_frees_in(context);
   machine().allocations[start] = block;

@@ -23,14 +23,20 @@ bool is_packed(const Allocation& block) {
   return block.context != nullptr && block.bytes <= kLargestPacked;
 }
 
+size_t page_tables_for(size_t pinned) {
+  return machine().has_trait("driver_pages") ? pinned / gpumem::kGiB * kPage : 0;
+}
+
 // Real managed memory takes room on the card once a kernel has used it.
 bool charge(const Allocation& block, size_t bytes) {
-  return block.kind == Kind::kManaged ||
-         take_memory(block.kind == Kind::kPinned ? kHost : block.device, bytes);
+  if (block.kind == Kind::kPinned)
+    return take_memory(block.device, page_tables_for(bytes)) && take_memory(kHost, bytes);
+  return block.kind == Kind::kManaged || take_memory(block.device, bytes);
 }
 
 void refund(const Allocation& block, size_t bytes) {
   if (block.kind == Kind::kManaged) return;
+  if (block.kind == Kind::kPinned) return_memory(block.device, page_tables_for(bytes));
   return_memory(block.kind == Kind::kPinned ? kHost : block.device, bytes);
 }
 

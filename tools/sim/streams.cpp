@@ -61,7 +61,31 @@ CUresult report(const Clock& clock) {
   return CUDA_SUCCESS;
 }
 
+size_t pages_for_streams(CUcontext context, size_t more) {
+  const size_t streams = std::ranges::count_if(machine().streams, [&](const CUstream_st& each) {
+    return each.context == context && &each != context->legacy;
+  });
+  return round_up(streams + more, 4) / 4;
+}
+
+bool take_room_for_stream(CUcontext context) {
+  if (!machine().has_trait("driver_pages") ||
+      pages_for_streams(context, 1) <= context->stream_pages)
+    return true;
+  if (!take_memory(context->device, kPage)) return false;
+  context->bytes += kPage;
+  ++context->stream_pages;
+  return true;
+}
+
 }  // namespace
+
+void drop_unused_stream_pages(CUcontext context) {
+  for (; context->stream_pages > pages_for_streams(context, 0); --context->stream_pages) {
+    context->bytes -= kPage;
+    return_memory(context->device, kPage);
+  }
+}
 
 CUstream new_stream(CUcontext context, bool blocking) {
   Machine& m = machine();
@@ -108,7 +132,8 @@ CUresult resolve(CUstream& stream) {
   if (own == nullptr) {
     // Unconfirmed: the amount, and that it is kept until the context ends.
     const size_t bytes = machine().has_trait("stream_memory") ? kPerThreadStreamBytes : 0;
-    if (!take_memory(context->device, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (!take_room_for_stream(context) || !take_memory(context->device, bytes))
+      return CUDA_ERROR_OUT_OF_MEMORY;
     context->bytes += bytes;
     own = new_stream(context, true);
     if (stream == CU_STREAM_PER_THREAD) pthread_setspecific(machine().thread_end, own);
@@ -181,6 +206,7 @@ using namespace gpusim;  // NOLINT(google-build-using-namespace)
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   SIM_ENTER();
   SIM_TRY(check(current_context()));
+  if (!take_room_for_stream(current_context())) return CUDA_ERROR_OUT_OF_MEMORY;
   *stream = new_stream(current_context(), (flags & CU_STREAM_NON_BLOCKING) == 0);
   return CUDA_SUCCESS;
 }

@@ -139,7 +139,7 @@ class Arena final : public Pool {
       REQUIRES(mutex_);
   bool rearrange(StreamHeap& stream, size_t size, size_t& missing) REQUIRES(mutex_);
   bool move_free_chunks(StreamHeap& stream, Span room, size_t size) REQUIRES(mutex_);
-  void vacate_moved() REQUIRES(mutex_);
+  void vacate_moved(size_t most_bytes = SIZE_MAX) REQUIRES(mutex_);
 
   const SkippedWaits& skipped_waits_;
   StableList<Heap> streams_;

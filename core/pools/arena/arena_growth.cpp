@@ -13,8 +13,11 @@ namespace {
 constexpr int kRemapTimeShare = 50;
 constexpr Duration kRemapHeadStart = std::chrono::seconds(2);
 
-// Moves whose old addresses a stream may still use. One call unmaps them all when it catches up.
+// Moves whose old addresses a stream may still use, and that later calls will have to unmap.
 constexpr ptrdiff_t kMostPendingMoves = 64;
+
+// An allocation unmaps this much of such addresses, and its own size, each time that it looks.
+constexpr size_t kLeastVacated = 256 * kMiB;
 
 // Failing half-way through a growth this large would be slow, and starve others meanwhile.
 constexpr size_t kGrowthWorthChecking = 256 * kMiB;
@@ -30,7 +33,8 @@ bool clearly_lacks(size_t bytes, CUdevice device) {
 }  // namespace
 
 CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra, Overflow* overflow) {
-  vacate_moved();
+  vacate_moved(kLeastVacated + size);
+  if (stream.last_free() > stream.fenced()) stream.fence_soon();  // Or its chunks could not move.
   // Steps grow with the arena, so that a large one has few chunks and a small one little to spare.
   const size_t step =
       std::min({held_bytes() / 64, Chunks::kLargest, round_down(most_extra, chunks_.granule())});
@@ -56,8 +60,10 @@ CUresult Arena::grow(StreamHeap& stream, size_t size, size_t most_extra, Overflo
     growth = choose_growth(stream, size, 0);
     result = chunks_.map(growth, overflow);
   }
-  if (size_t missing = 0; result == CUDA_ERROR_OUT_OF_MEMORY && rearrange(stream, size, missing))
+  if (size_t missing = 0; result == CUDA_ERROR_OUT_OF_MEMORY && rearrange(stream, size, missing)) {
+    most_needed_ = needed;
     return CUDA_SUCCESS;
+  }
   GPUMEM_TRY(result);
   peak_held_ = std::max(peak_held_.get(), held_bytes());
   most_needed_ = needed;
@@ -78,10 +84,10 @@ bool Arena::should_move_chunks(const StreamHeap& stream, size_t needed, size_t g
   // Bytes under a release threshold cannot go back, so only moving them keeps the peak's bound.
   const bool must_move = account.bounds.like_plain && program_pool.has_threshold &&
                          held_bytes() + growth > needed + needed / 4 + kSlack;
-  // A step that only repeats grows instead while its stream is far behind, as in the driver's pool.
-  const bool is_behind = needed == most_needed_ &&
-                         std::ranges::count(moved_, &stream, &Moved::user) >= kMostPendingMoves;
-  return ((has_time || must_move) && !is_behind) ||
+  // While its stream is far behind, it grows instead, as the driver's pool does. Only a rising peak
+  // keeps the bound even then.
+  const bool is_behind = std::ranges::count(moved_, &stream, &Moved::user) >= kMostPendingMoves;
+  return (is_behind ? must_move && needed > most_needed_ : has_time || must_move) ||
          clearly_lacks(growth, static_cast<CUdevice>(account.device));
 }
 
@@ -132,7 +138,7 @@ CUresult Arena::find_room(StreamHeap& stream, size_t size, size_t least, size_t 
 // Tries to give the stream a range of `size` by moving free chunks. If that is not enough, it may
 // set `missing` to what would still have to be mapped.
 bool Arena::rearrange(StreamHeap& stream, size_t size, size_t& missing) {
-  vacate_moved();
+  vacate_moved(kLeastVacated + size);
   if (free_bytes() < chunks_.granule()) return false;
   // A chunk can move only if it lies within one range.
   shared_.join(kEndOfTime);
@@ -190,11 +196,12 @@ bool Arena::move_free_chunks(StreamHeap& stream, Span room, size_t size) {
     }
     stream.with_ranges([&](FreeRanges& own) { own.insert(now_at, chunks.stamp); });
   }
-  vacate_moved();
+  vacate_moved(kLeastVacated + size);
   return next > room.start;
 }
 
-void Arena::vacate_moved() {
+// Unmaps old addresses that are out of use, and begins no more after `most_bytes`.
+void Arena::vacate_moved(size_t most_bytes) {
   const Stamp completed = skipped_waits_.completed_until();
   std::set<StreamHeap*> polled;
   std::erase_if(moved_, [&](const Moved& moved) {
@@ -203,8 +210,9 @@ void Arena::vacate_moved() {
       return moved.user != nullptr && moved.user->retired() < moved.stamp;
     };
     if (in_use() && polled.insert(moved.user).second) moved.user->poll();
-    return !in_use() && moved.stamp <= completed &&
-           (moved.span.size() == 0 || chunks_.vacate(moved.span) == CUDA_SUCCESS);
+    if (in_use() || moved.stamp > completed || most_bytes == 0) return false;
+    most_bytes = excess(most_bytes, moved.span.size());
+    return moved.span.size() == 0 || chunks_.vacate(moved.span) == CUDA_SUCCESS;
   });
 }
 

@@ -1,7 +1,6 @@
 #include "core/pools/caches/block_cache.h"
 
 #include "core/callers/framework_pools.h"
-#include "core/driver/scopes.h"
 
 namespace gpumem {
 namespace {
@@ -53,7 +52,6 @@ Pool::Clearing BlockCache::clearing_for(const Request& request) {
 CUresult BlockCache::create(const Request& request, Block*& block) {
   const size_t exact = footprint_of(request.bytes);
   const bool earned = account.bounds.like_plain && is_earned_at_once(exact);
-  if (exact > kLargestPacked && !traits.kind.host_can_read) look_at_card();
   size_t size = size_to_create(request, earned);
   Address address = 0;
   const auto attempt = [&] { return allocate(address, size); };
@@ -195,14 +193,6 @@ size_t BlockCache::size_to_create(const Request& request, bool earned) {
     return std::bit_ceil(exact);
   const bool rounds = !account.bounds.like_plain || earned || has_outgrown;
   return rounds && fits(size_class(bytes)) ? size_class(bytes) : exact;
-}
-
-void BlockCache::look_at_card() {
-  const RelaxedCapture relaxed;
-  size_t free = 0;
-  size_t total = 0;
-  if (driver.cuMemGetInfo(&free, &total) == CUDA_SUCCESS)
-    account.taken_by_others = excess(total, free + account.held_on_card());
 }
 
 // 1% of what is not in use, so that it ends as the card fills.

@@ -57,7 +57,6 @@ class BlockCache : public Pool {
   size_t footprint_of(size_t bytes) const { return footprint(bytes, traits.kind.large_rounding); }
   bool is_earned_at_once(size_t size);
   size_t size_to_create(const Request& request, bool earned);
-  void look_at_card();
   size_t waste_allowance() const;
   bool may_serve(size_t size, size_t exact) const REQUIRES(lock_);
   void pad(Block& block, size_t exact);
