@@ -158,8 +158,7 @@ CUresult Allocator::take_on_miss(const Route& route, Request request, Block*& bl
   reclaimer_.clear_way(pool, request);
   if (pool.traits.caches && pool.traits.backing == Pool::Backing::kAllocation &&
       !pool.traits.kind.host_can_read) {
-    const size_t room =
-        rescue_.prepare_for(route.context->device, round_up(request.bytes, kDriverPage));
+    const size_t room = rescue_.prepare_for(route.context->device, request.bytes);
     request.most_extra = std::min(request.most_extra, room);
   }
   GPUMEM_TRY(pool.create(request, block));

@@ -43,7 +43,7 @@ CUresult MemoryCalls::get_info(Forward forward, size_t* free, size_t* total) {
     if (!pool->traits.kind.frees_on_stream && pool->idle_bytes() > 0)
       reclaimer.empty(*pool, Effort::kIfIdle);
   }
-  if (registry.pinned.idle_page_tables() > 0)
+  if (registry.pinned.bounds.like_plain && registry.pinned.idle_page_tables() > 0)
     reclaimer.reclaim(registry.pinned, {}, Effort::kIfIdle);
   // Bytes that went back between the driver's answer and the count of idle ones would be in
   // neither.

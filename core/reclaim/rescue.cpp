@@ -19,18 +19,24 @@ void Rescue::release_at_once(Memory& memory) {
 
 size_t Rescue::prepare_for(Device& device, size_t bytes) {
   // Asking the driver costs as much as a small block, so far from full its last answer will do.
-  if (bytes > kDriverPage || (device.free_on_card() < kNearlyFull && device.idle_bytes() > 0)) {
-    const RelaxedCapture relaxed;
-    if (const std::optional<size_t> free = free_bytes(device)) device.note_free_on_card(*free);
-  }
-  const size_t lacking = excess(bytes, device.free_on_card());
-  if (lacking > 0 && lacking <= device.sum(&Pool::spare_bytes)) {
-    const size_t to_keep = excess(device.held, lacking + Chunks::kLargest);
+  const bool is_small = bytes <= kLargestPacked;
+  if (is_small && (device.free_on_card() >= kNearlyFull || device.idle_bytes() == 0))
+    return SIZE_MAX;
+  const RelaxedCapture relaxed;
+  std::optional<size_t> free = free_bytes(device);
+  if (!free) return SIZE_MAX;
+  device.note_free_on_card(*free);
+  const size_t pages = round_up(bytes, kDriverPage);
+  if (pages > *free && pages - *free <= device.sum(&Pool::spare_bytes)) {
+    const size_t held = device.held;
+    const size_t to_keep = excess(held, pages - *free + Chunks::kLargest);
+    // A small block may fit in a page that is there, and a release past work can get stuck.
     reclaimer_.reclaim(device, {.amount = Goal::Amount::kDownTo, .bytes = to_keep},
-                       Effort::kPastWork);
-    if (bytes <= device.free_on_card()) device.statistics.rescued.add();
+                       is_small ? Effort::kIfIdle : Effort::kPastWork);
+    *free += excess(held, device.held);
+    if (pages <= *free) device.statistics.rescued.add();
   }
-  return excess(device.free_on_card(), bytes);
+  return excess(*free, pages);
 }
 
 CUresult Rescue::recover(Forward attempt, Memory* memory, size_t bytes, bool may_wait) {
@@ -95,17 +101,15 @@ CUresult Rescue::recover(Forward attempt, Memory* memory, size_t bytes, bool may
   };
   const auto patiently = [&](Device& each) {
     if (!may_wait || !could_fit(each, bytes)) return false;
-    const bool pins_addresses = each.is_short_of_addresses() && registry_.pinned.cached_bytes() > 0;
-    if (pins_addresses) reclaimer_.reclaim(registry_.pinned, {}, Effort::kWait);
-    if (!is_worth_a_wait(each, bytes)) return pins_addresses;
+    // Idle pinned blocks take addresses, and room on the card for their page tables.
+    const bool pinned_helps =
+        (each.is_short_of_addresses() && registry_.pinned.cached_bytes() > 0) ||
+        (bytes > 0 && registry_.pinned.idle_page_tables() > 0 && each.releasable_bytes() == 0);
+    if (pinned_helps) reclaimer_.reclaim(registry_.pinned, {}, Effort::kWait);
+    if (!is_worth_a_wait(each, bytes)) return pinned_helps;
     reclaimer_.reclaim(each, {}, Effort::kWait);
     // Another thread may be half-way through handing back the very blocks that are needed.
     for (Backoff backoff; each.evictions > 0;) backoff.pause();
-    return true;
-  };
-  const auto from_page_tables = [&](Device& /*each*/) {
-    if (registry_.pinned.idle_page_tables() == 0) return false;
-    release_at_once(registry_.pinned);
     return true;
   };
   const auto next_door = [&](Device& each) {
@@ -114,7 +118,7 @@ CUresult Rescue::recover(Forward attempt, Memory* memory, size_t bytes, bool may
 
   // Other threads may be caching again meanwhile, and neighbours may make the request fit.
   if (works_after(just_enough) || works_after(at_once) || works_after(past_work) ||
-      works_after(from_page_tables) || works_after(patiently) || works_after(next_door))
+      works_after(patiently) || works_after(next_door))
     return result;
   if (!works_after(patiently)) works_after(at_once);
   return result;

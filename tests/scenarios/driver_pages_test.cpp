@@ -102,10 +102,29 @@ TEST(DriverPages, IdlePinnedMemoryLeavesFreeMemoryAsItWas) {
 
 TEST(DriverPages, IdlePinnedMemoryMakesWayForTheLastPageOfTheCard) {
   NEEDS_SIMULATOR();
+  for (const bool beside_work : {false, true}) {
+    scenario({kDriverPages}, [&] {
+      const CUdeviceptr word = device_block(kKiB);
+      const size_t free = free_bytes();
+      reuse_pinned(kGiB);
+      if (beside_work) slow_fill(word, 4, 1);
+      device_block(free);
+    });
+  }
+}
+
+TEST(DriverPages, SmallBlockThatFitsInAPageCostsABusyFullCardNoIdleBlock) {
+  NEEDS_SIMULATOR();
   scenario({kDriverPages}, [] {
-    const size_t free = free_bytes();
-    reuse_pinned(kGiB);
-    device_block(free);
+    const CUdeviceptr word = device_block(kKiB);
+    const CUdeviceptr freed = device_block(48 * kMiB);
+    crowd_card_to(0);
+    REQUIRE_EQ(free_bytes(), 0);
+    OK(cu.MemFree(freed));
+    slow_fill(word, 4, 1);
+    device_block(kKiB);
+    REQUIRE_EQ(sim->calls("cuMemFreeAsync"), 0);
+    REQUIRE_EQ(device_block(48 * kMiB), freed);
   });
 }
 

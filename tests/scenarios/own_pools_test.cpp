@@ -178,7 +178,7 @@ TEST(OwnPools, MovesDoNotPileUpWhileTheStreamIsBehind) {
   }
 }
 
-// Three buffers are replaced by larger ones in turn. Returns the stream.
+// Three buffers are replaced by larger ones in turn, and then freed. Returns the stream.
 CUstream grow_buffers_on_held_stream(CUmemoryPool pool, size_t largest) {
   CUstream stream = new_stream();
   sim->hold(stream);
@@ -188,6 +188,7 @@ CUstream grow_buffers_on_held_stream(CUmemoryPool pool, size_t largest) {
     if (block != 0) OK(cu.MemFreeAsync(block, stream));
     OK(cu.MemAllocFromPoolAsync(&block, bytes, pool, stream));
   }
+  for (const CUdeviceptr block : blocks) OK(cu.MemFreeAsync(block, stream));
   return stream;
 }
 
@@ -212,12 +213,51 @@ TEST(OwnPools, NoAllocationPaysForAllTheMovesThatPiledUp) {
     CUstream stream = grow_buffers_on_held_stream(pool, kGiB);
     sim->release();
     OK(cu.StreamSynchronize(stream));
-    for (int i = 0; i < 3; ++i) {
+    for (int i = 0; i < 6; ++i) {
       const uint64_t before = sim->calls("cuMemUnmap");
       CUdeviceptr block = 0;
       OK(cu.MemAllocFromPoolAsync(&block, kGiB, pool, stream));
       REQUIRE_AT_MOST(sim->calls("cuMemUnmap") - before, 30);
     }
+  });
+}
+
+TEST(OwnPools, MovesThatPiledUpDoNotLiftThePeakOnceTheStreamHasCaughtUp) {
+  NEEDS_SIMULATOR();
+  scenario({"GPUSIM_MEMORY=" + std::to_string(80 * kGiB)}, [] {
+    CUmemoryPool pool = pool_that_keeps(UINT64_MAX);
+    CUstream stream = grow_buffers_on_held_stream(pool, kGiB);
+    sim->release();
+    const auto take = [&](size_t bytes) {
+      CUdeviceptr block = 0;
+      OK(cu.MemAllocFromPoolAsync(&block, bytes, pool, stream));
+      OK(cu.CtxSynchronize());
+      return block;
+    };
+    // Below the earlier peak, holes of 96 MiB are left for blocks of 256.
+    const uint64_t most_used = pool_attribute(kMostUsed, pool);
+    std::vector<CUdeviceptr> blocks(most_used / (32 * kMiB));
+    for (CUdeviceptr& block : blocks) block = take(32 * kMiB);
+    std::ranges::sort(blocks);
+    for (size_t i = 0; i < blocks.size(); ++i) {
+      if (i % 4 != 0) OK(cu.MemFreeAsync(blocks[i], stream));
+    }
+    for (size_t i = 0; i < blocks.size() * 3 / 4 / 8; ++i) take(256 * kMiB);
+    REQUIRE_AT_MOST(pool_attribute(kReserved, pool), most_used + most_used / 4 + kAllowance);
+  });
+}
+
+TEST(OwnPools, ManagedMemoryThatIsNotOnTheCardCostsThemNothing) {
+  NEEDS_SIMULATOR();
+  scenario({}, [] {
+    CUmemoryPool pool = pool_that_keeps(UINT64_MAX);
+    CUdeviceptr block = 0;
+    OK(cu.MemAllocFromPoolAsync(&block, kGiB, pool, nullptr));
+    OK(cu.MemFreeAsync(block, nullptr));
+    OK(cu.CtxSynchronize());
+    managed_block(free_bytes() - kGiB - 256 * kMiB);
+    device_block(kGiB);
+    REQUIRE(pool_attribute(kReserved, pool) >= kGiB);
   });
 }
 

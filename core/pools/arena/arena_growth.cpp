@@ -86,7 +86,10 @@ bool Arena::should_move_chunks(const StreamHeap& stream, size_t needed, size_t g
                          held_bytes() + growth > needed + needed / 4 + kSlack;
   // While its stream is far behind, it grows instead, as the driver's pool does. Only a rising peak
   // keeps the bound even then.
-  const bool is_behind = std::ranges::count(moved_, &stream, &Moved::user) >= kMostPendingMoves;
+  const auto is_pending = [&](const Moved& moved) {
+    return moved.user == &stream && moved.stamp > stream.retired();
+  };
+  const bool is_behind = std::ranges::count_if(moved_, is_pending) >= kMostPendingMoves;
   return (is_behind ? must_move && needed > most_needed_ : has_time || must_move) ||
          clearly_lacks(growth, static_cast<CUdevice>(account.device));
 }
