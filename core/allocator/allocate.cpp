@@ -182,9 +182,7 @@ void Allocator::fill(const Request& request, const Route& route) const {
   const NoCancellation no_cancellation;
   const RelaxedCapture relaxed;
   CUstream stream = request.stream;
-  if (stream == nullptr &&
-      route.context->own_streams().get(OwnStreams::Use::kWork, stream) != CUDA_SUCCESS)
-    return;
+  if (stream == nullptr && route.context->own_streams().work_stream(stream) != CUDA_SUCCESS) return;
   driver.cuMemsetD8Async(request.address(), byte, request.bytes, stream);
   if (request.stream == nullptr) driver.cuStreamSynchronize(stream);
 }

@@ -71,13 +71,13 @@ CUresult ContextCalls::destroy_green(Forward forward, CUgreenCtx green) {
   if (context == nullptr) return forward();
   context->wait_as_far_as_possible();  // Its work may outlive it.
   const Lock lock(mutex_);
-  const auto destroy_with_streams = [&] {
-    context->own_streams().destroy_all();
+  const auto destroy_with_stream = [&] {
+    context->own_streams().destroy_work_stream();
     return forward();
   };
   const auto end = [&] {
     mutex_.check_held();
-    return maybe_end(context, Ending::kOnPurpose, destroy_with_streams, &succeeded);
+    return maybe_end(context, Ending::kOnPurpose, destroy_with_stream, &succeeded);
   };
   return release(end, context->device.properties.ordinal);
 }

@@ -10,6 +10,8 @@ CUresult StreamCalls::create(Forward forward, const CUstream* stream, unsigned f
   if ((flags & CU_STREAM_NON_BLOCKING) == 0) ordering.implicit.note_blocking_stream();
   // The handle may come from a context that another thread has ended, and is yet to forget.
   registry.streams.close(*stream);
+  if (Context* context = registry.current_context())
+    context->own_streams().note_programs_stream_made();
   return CUDA_SUCCESS;
 }
 
@@ -18,6 +20,8 @@ CUresult StreamCalls::destroy(Forward forward, CUstream stream) {
   if (const Context* context = observer == nullptr ? nullptr : registry.context_of(stream)) {
     context->device.tell(observer, context->device.event(Record::kStreamEnd, {}, stream));
   }
+  if (Context* context = registry.current_context())
+    context->own_streams().note_programs_stream_destroyed();
   if (Stream* known = registry.streams.find(stream)) {
     // After a fault this fails, and then the program's own call must return the fault.
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;

@@ -5,52 +5,63 @@
 namespace gpumem {
 namespace {
 
+constexpr size_t kSpareStreams = 3;
+constexpr int kManyStreams = 16;
+
 bool destroy_if_finished(CUstream stream) {
   return driver.cuStreamQuery(stream) == CUDA_SUCCESS &&
          driver.cuStreamSynchronize(stream) == CUDA_SUCCESS &&
          driver.cuStreamDestroy(stream) == CUDA_SUCCESS;
 }
 
-CUresult create_if_null(CUcontext context, CUstream& stream) {
-  if (stream != nullptr) return CUDA_SUCCESS;
+CUresult create(CUcontext context, CUstream& stream) {
   const ContextScope scope(context);
-  CUstream made = nullptr;
-  GPUMEM_TRY(driver.cuStreamCreate(&made, CU_STREAM_NON_BLOCKING));
-  stream = made;
-  return CUDA_SUCCESS;
+  return driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
 }
 
 }  // namespace
 
 void OwnStreams::create_all() {
+  CUstream stream = nullptr;
+  if (work_stream(stream) != CUDA_SUCCESS) return;
   const Lock lock(mutex_);
-  for (CUstream& stream : own_) create_if_null(source_.context, stream);
+  while (spare_.size() < kSpareStreams && create(source_.context, stream) == CUDA_SUCCESS)
+    spare_.push_back(stream);
 }
 
-CUresult OwnStreams::get(Use use, CUstream& stream) {
+CUresult OwnStreams::work_stream(CUstream& stream) {
   const Lock lock(mutex_);
-  CUstream& own = own_[static_cast<size_t>(use)];
-  GPUMEM_TRY(create_if_null(source_.context, own));
-  stream = own;
+  if (work_stream_ == nullptr) {
+    GPUMEM_TRY(create(source_.context, stream));
+    work_stream_ = stream;
+  }
+  stream = work_stream_;
   return CUDA_SUCCESS;
 }
 
-void OwnStreams::destroy_all() {
+void OwnStreams::note_programs_stream_made() {
+  if (++programs_streams_ < kManyStreams) return;
   const Lock lock(mutex_);
-  for (CUstream& stream : own_) {
-    if (stream != nullptr) driver.cuStreamDestroy(std::exchange(stream, nullptr));
-  }
+  for (CUstream stream : std::exchange(spare_, {})) driver.cuStreamDestroy(stream);
+}
+
+void OwnStreams::destroy_work_stream() {
+  const Lock lock(mutex_);
+  if (work_stream_ != nullptr) driver.cuStreamDestroy(std::exchange(work_stream_, nullptr));
 }
 
 void OwnStreams::start_callback_thread() {
   if (has_callback_thread_) return;
   const ContextScope scope(source_.context);
   const RelaxedCapture relaxed;
-  CUstream stream = nullptr;
+  const Lock lock(mutex_);
+  // Not the work stream, whose waits would then be behind the program's callbacks.
+  CUstream stream = spare_.empty() ? nullptr : spare_.front();
+  if (spare_.empty() && create(source_.context, stream) != CUDA_SUCCESS) return;
   const CUhostFn nothing = [](void* /*data*/) {};
-  if (get(Use::kCallback, stream) == CUDA_SUCCESS &&
-      driver.cuLaunchHostFunc(stream, nothing, nullptr) == CUDA_SUCCESS)
+  if (driver.cuLaunchHostFunc(stream, nothing, nullptr) == CUDA_SUCCESS)
     has_callback_thread_ = true;
+  if (spare_.empty()) driver.cuStreamDestroy(stream);
 }
 
 void OwnStreams::note_free(CUstream stream) {
@@ -85,7 +96,9 @@ void OwnStreams::destroy_finished() {
 void OwnStreams::clear() {
   const Lock lock(mutex_);
   has_callback_thread_ = false;
-  own_ = {};
+  programs_streams_ = 0;
+  work_stream_ = nullptr;
+  spare_.clear();
   with_frees_.clear();
   adopted_.clear();
 }

@@ -1,9 +1,9 @@
 // The streams that gpumem makes or keeps in one context.
 #pragma once
 
-#include <array>
 #include <list>
 #include <unordered_set>
+#include <vector>
 
 #include "core/order/timeline.h"
 
@@ -17,19 +17,21 @@ class OwnStreams {
  public:
   explicit OwnStreams(EventSource& source) : source_(source) {}
 
-  // Each has a non-blocking stream, so that none is behind another's work.
-  enum class Use { kWork, kReleases, kCallback };
-
-  // For a new context. Later, making a stream could fail on a full card or wait for a kernel. The
-  // driver takes a page of the card for every four streams, so this makes four: the program's own
-  // streams then lower its free memory just when they would on plain CUDA.
+  // For a new context: later, making a stream could fail on a full card or wait for a kernel. The
+  // driver takes a page of the card for every four streams, so three spare ones are made too. The
+  // program's own streams then lower its free memory just when they would on plain CUDA.
   void create_all();
 
-  // Makes the stream if it does not exist yet.
-  CUresult get(Use use, CUstream& stream);
+  // A non-blocking stream for gpumem's own work. It is made here if it does not exist yet.
+  CUresult work_stream(CUstream& stream);
+
+  // At certain counts of streams, making one more waits for the context's kernels. The spare ones
+  // would bring that on sooner, so they go once the program has many.
+  void note_programs_stream_made();
+  void note_programs_stream_destroyed() { --programs_streams_; }
 
   // For a green context, whose streams would outlive it.
-  void destroy_all();
+  void destroy_work_stream();
 
   // For when async calls reach the driver. Driver 580 then needs its callback thread to end a
   // per-thread stream that is at work, and hangs if it has to start it from the ending thread.
@@ -51,7 +53,9 @@ class OwnStreams {
   EventSource& source_;
   Mutex<Rank::kLeaf> mutex_;
   std::atomic<bool> has_callback_thread_{false};
-  std::array<CUstream, 4> own_ GUARDED_BY(mutex_){};  // By Use.
+  std::atomic<int> programs_streams_{0};
+  CUstream work_stream_ GUARDED_BY(mutex_) = nullptr;
+  std::vector<CUstream> spare_ GUARDED_BY(mutex_);
   std::unordered_set<CUstream> with_frees_ GUARDED_BY(mutex_);
   std::list<CUstream> adopted_ GUARDED_BY(mutex_);
 };

@@ -85,7 +85,7 @@ CUresult DriverPoolMalloc::create(const Request& request, Block*& block) {
   const RelaxedCapture relaxed;
   CUstream stream = nullptr;
   Address address = 0;
-  GPUMEM_TRY(context->own_streams().get(OwnStreams::Use::kWork, stream));
+  GPUMEM_TRY(context->own_streams().work_stream(stream));
   GPUMEM_TRY(account.statistics.driver_allocations.time([&] {
     return driver.cuMemAllocFromPoolAsync(&address, request.bytes, upstream_.handle, stream);
   }));
@@ -102,7 +102,7 @@ void DriverPoolMalloc::recycle(Block* block) {
   const RelaxedCapture relaxed;
   CUstream stream = nullptr;
   const auto free = [&] {
-    GPUMEM_TRY(context->own_streams().get(OwnStreams::Use::kWork, stream));
+    GPUMEM_TRY(context->own_streams().work_stream(stream));
     return driver.cuMemFreeAsync(block->address, stream);
   };
   if (release(block, free) != CUDA_SUCCESS) return lose(block);

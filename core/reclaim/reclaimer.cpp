@@ -219,7 +219,7 @@ bool Reclaimer::evict(Pool& pool, Pool::Goal goal, Effort effort) {
   if (ordering_.skipped_waits.completed_until() != kEndOfTime) return false;
   const RelaxedCapture relaxed;
   context.own_streams().start_callback_thread();
-  return context.own_streams().get(OwnStreams::Use::kReleases, goal.stream) == CUDA_SUCCESS &&
+  return context.own_streams().work_stream(goal.stream) == CUDA_SUCCESS &&
          evict_past_work(pool, goal);
 }
 

@@ -9,6 +9,8 @@ namespace {
 
 constexpr Duration kPatienceForNeighbour = std::chrono::seconds(1);
 constexpr size_t kNearlyFull = 128 * kMiB;
+// The driver calls these last bytes of the card free, but may not hand them out.
+constexpr size_t kKeptBack = 2 * kDriverPage;
 
 }  // namespace
 
@@ -27,16 +29,17 @@ size_t Rescue::prepare_for(Device& device, size_t bytes) {
   if (!free) return SIZE_MAX;
   device.note_free_on_card(*free);
   const size_t pages = round_up(bytes, kDriverPage);
-  if (pages > *free && pages - *free <= device.sum(&Pool::spare_bytes)) {
+  if (pages + kKeptBack > *free && pages <= *free + device.sum(&Pool::spare_bytes)) {
     const size_t held = device.held;
-    const size_t to_keep = excess(held, pages - *free + Chunks::kLargest);
+    const size_t to_keep = excess(held, excess(pages, *free) + Chunks::kLargest);
     // A small block may fit in a page that is there, and a release past work can get stuck.
     reclaimer_.reclaim(device, {.amount = Goal::Amount::kDownTo, .bytes = to_keep},
                        is_small ? Effort::kIfIdle : Effort::kPastWork);
-    *free += excess(held, device.held);
-    if (pages <= *free) device.statistics.rescued.add();
+    const size_t released = excess(held, device.held);
+    *free += released;
+    if (released > 0 && pages <= *free) device.statistics.rescued.add();
   }
-  return excess(*free, pages);
+  return excess(*free, pages + kKeptBack);
 }
 
 CUresult Rescue::recover(Forward attempt, Memory* memory, size_t bytes, bool may_wait) {

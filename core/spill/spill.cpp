@@ -132,7 +132,7 @@ void Spill::with_own_stream(Device& device, FunctionRef<void(CUstream)> move) {
   }
   const ContextScope scope(own[0]->handle());
   CUstream stream = nullptr;
-  if (own[0]->own_streams().get(OwnStreams::Use::kWork, stream) == CUDA_SUCCESS) move(stream);
+  if (own[0]->own_streams().work_stream(stream) == CUDA_SUCCESS) move(stream);
 }
 
 void Spill::bring_back(DeviceSpill& spill, Time deadline) {

@@ -70,6 +70,19 @@ TEST(DriverPages, TheSameStreamsTakeAPageAsWithoutThePool) {
   EXPECT_EQ(pages[1], pages[0]);
 }
 
+// Driver 580 waits for the kernel as it makes the 37th.
+TEST(DriverPages, ManyStreamsCanBeMadeBesideWork) {
+  scenario({kDriverPages}, [] {
+    constexpr int kStreams = 35;
+    CUstream busy = new_stream();
+    fill(device_block(kKiB), 4, 1, busy, 500);
+    for (int made = 1; made < kStreams; ++made) new_stream();
+    REQUIRE_EQ(cu.StreamQuery(busy), CUDA_ERROR_NOT_READY);
+    if (sim != nullptr)
+      REQUIRE_EQ(sim->calls("cuStreamCreate") - sim->calls("cuStreamDestroy_v2"), kStreams + 1);
+  });
+}
+
 // The driver would drop the destroyed streams' pages if it had to refuse an allocation.
 TEST(DriverPages, MakingRoomOnAFullCardLeavesFreeMemoryAsItWas) {
   for (const size_t bytes : {200 * kMiB, 512 * kKiB}) {
