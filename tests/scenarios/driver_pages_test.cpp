@@ -70,17 +70,19 @@ TEST(DriverPages, TheSameStreamsTakeAPageAsWithoutThePool) {
   EXPECT_EQ(pages[1], pages[0]);
 }
 
-// Driver 580 waits for the kernel as it makes the 37th.
-TEST(DriverPages, ManyStreamsCanBeMadeBesideWork) {
-  scenario({kDriverPages}, [] {
-    constexpr int kStreams = 35;
+// At certain counts, driver 580 waits for the kernel as it makes a stream. The simulated one does
+// not.
+TEST(DriverPages, AtMostOneStreamFewerCanBeMadeBesideWork) {
+  const Figures made = measure_both([](Meter& /*meter*/) {
     CUstream busy = new_stream();
-    fill(device_block(kKiB), 4, 1, busy, 500);
-    for (int made = 1; made < kStreams; ++made) new_stream();
-    REQUIRE_EQ(cu.StreamQuery(busy), CUDA_ERROR_NOT_READY);
+    fill(device_block(kKiB), 4, 1, busy, 300);
+    int64_t streams = 1;
+    for (; streams < 64 && cu.StreamQuery(busy) == CUDA_ERROR_NOT_READY; ++streams) new_stream();
     if (sim != nullptr)
-      REQUIRE_EQ(sim->calls("cuStreamCreate") - sim->calls("cuStreamDestroy_v2"), kStreams + 1);
+      REQUIRE_AT_MOST(sim->calls("cuStreamCreate") - sim->calls("cuStreamDestroy_v2"), streams + 1);
+    return streams;
   });
+  EXPECT_GE(made.pooled, made.plain - 1);
 }
 
 // The driver would drop the destroyed streams' pages if it had to refuse an allocation.
