@@ -27,8 +27,8 @@ class Rescue {
 
   // Before a cache asks the driver for `bytes`: gives idle ones back, with no wait, if the card
   // lacks the room. A refusal would make the driver drop memory that it keeps for itself, and the
-  // program would find more free than on plain CUDA. Returns what is free beyond their pages, if it
-  // has asked.
+  // program would find more free than on plain CUDA. Returns how much larger the block could be and
+  // still fit, or SIZE_MAX if that is not known.
   size_t prepare_for(Device& device, size_t bytes);
 
   // All that can go without a wait.

@@ -97,7 +97,7 @@ CUstream grow_buffers_on_held_stream(CUmemoryPool pool, size_t largest) {
   for (size_t bytes = 64 * kMiB; bytes < largest; bytes += 2 * kMiB) {
     CUdeviceptr& block = blocks[bytes / (2 * kMiB) % blocks.size()];
     if (block != 0) OK(cu.MemFreeAsync(block, stream));
-    OK(cu.MemAllocFromPoolAsync(&block, bytes, pool, stream));
+    block = block_from(pool, bytes, stream);
   }
   for (const CUdeviceptr block : blocks) OK(cu.MemFreeAsync(block, stream));
   return stream;

@@ -6,11 +6,11 @@
 //   GPUSIM_TRAITS   any of
 //     no_vmm, no_pools, no_host_mappings  what the devices support
 //     stream_memory   a thread's first use of its per-thread stream takes device memory
-//     driver_pages    every fourth stream takes a page of the card, as does each GiB of a pinned
-//     block cuda_12_5       as in CUDA 12.5 to 12.8, cuStreamGetCtx refuses a green context's
-//     stream reuse_events    a destroyed event's handle is reused at once, so its misuse goes
-//     unnoticed host_pointers   registered host memory keeps its address, so gpumem registers large
-//     blocks far_node        the devices are nearest to a NUMA node on which no thread runs
+//     driver_pages    every fourth stream, and each GiB of a pinned block, takes a device's page
+//     cuda_12_5       as in CUDA 12.5 to 12.8, cuStreamGetCtx refuses a green context's stream
+//     reuse_events    a destroyed event's handle is reused at once, so its misuse goes unnoticed
+//     host_pointers   registered host memory keeps its address, so gpumem registers large blocks
+//     far_node        the devices are nearest to a NUMA node on which no thread runs
 //     no_peers        no device can access another
 //
 // Work runs only when something waits for it, or at step(). A comment that begins "Unconfirmed:"

@@ -16,7 +16,7 @@ constexpr Duration kRemapHeadStart = std::chrono::seconds(2);
 // Moves whose old addresses a stream may still use, and that later calls will have to unmap.
 constexpr ptrdiff_t kMostPendingMoves = 64;
 
-// An allocation unmaps this much of such addresses, and its own size, each time that it looks.
+// A request unmaps about this much more than its own size at a time, so none pays for all of them.
 constexpr size_t kLeastVacated = 256 * kMiB;
 
 // Failing half-way through a growth this large would be slow, and starve others meanwhile.
